@@ -95,8 +95,9 @@ class LSTMLayer(nn.Module):
 
     def forward(self, x: Tensor, cache: Cache | None) -> Tensor:
         past = cache.states.get(self) if cache else None
-        # Autocast would run cuDNN's LSTM in fp16, where unscaled gradients underflow.
-        with torch.autocast("cuda", enabled=False):
+        # Autocast would run cuDNN's LSTM in fp16, where unscaled gradients underflow, and
+        # oneDNN's in bf16, which it has only for CPUs with AVX-512.
+        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             x, (hidden, cell) = self.lstm(x, past and (past[0][None], past[1][None]))
         if cache:
             cache.states[self] = hidden[0], cell[0]
