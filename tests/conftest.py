@@ -6,9 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from hypothesis import settings
+
+from scaling.data.prepare import prepare_data, standard_library_files
+from scaling.launch.cancelling import cancel
+from scaling.sweep.folder import is_sweep_folder
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 # Expected values are the CPU's, whatever else the machine has.
@@ -21,6 +26,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+# `make test-cuda` runs these, on the null GPU.
+collect_ignore = [] if "NULL_NCCL_DIR" in os.environ else ["cuda"]
 
 
 @pytest.fixture(scope="session")
@@ -49,11 +56,29 @@ def cli():
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     """Real text as a token set: about a megabyte of the standard library, vocabulary 300."""
-    from scaling.data.prepare import prepare_data, standard_library_files
-
     folder = tmp_path_factory.mktemp("data") / "corpus"
     prepare_data(standard_library_files()[::8], folder, vocab=300)
     return folder
+
+
+@pytest.fixture(scope="session")
+def sentence_pairs():
+    rng = np.random.default_rng(0)
+    words = {"one": "eins", "two": "zwei", "five": "fünf", "twelve": "zwölf", "thirty": "dreißig"}
+    sentences = (rng.choice(list(words), rng.integers(1, 25)) for _ in range(3000))
+    return [
+        (f"{n} {' '.join(sentence)}", f"{n} {' '.join(map(words.get, sentence))}")
+        for n, sentence in enumerate(sentences)
+    ]
+
+
+@pytest.fixture(scope="session")
+def pair_set(tmp_path_factory, sentence_pairs):
+    folder = tmp_path_factory.mktemp("pairs")
+    for name, sentences in zip(("en", "de"), zip(*sentence_pairs, strict=True), strict=True):
+        (folder / name).write_text("\n".join(sentences), encoding="utf-8")
+    prepare_data([folder / "en", folder / "de"], folder / "set", vocab=300, pairs=True)
+    return folder / "set"
 
 
 @pytest.fixture
@@ -70,6 +95,30 @@ def sweep_file(tmp_path, corpus):
         }
         (tmp_path / file).write_text(yaml.safe_dump(sweep | keys, sort_keys=False))
         return tmp_path / file
+
+    return write
+
+
+@pytest.fixture
+def out(tmp_path):
+    """A sweep folder that leaves no job behind, however the test ends."""
+    folder = tmp_path / "out"
+    yield folder
+    if is_sweep_folder(folder):
+        cancel(folder)
+
+
+@pytest.fixture
+def paced(sweep_file, tmp_path):
+    """Writes a sweep of the model in launch/paced.py, with dropout, for a resume to get wrong."""
+    shutil.copy(ROOT / "tests/launch/paced.py", tmp_path)
+
+    def write(**keys):
+        model = {"context": 32, "custom": "paced:Paced", "dropout": 0.1}
+        grid = {"params": ["10K"], "tokens": [51_200, 256_000]}
+        return sweep_file(
+            **{"model": model, "grid": grid, "resources": {"checkpoint_every": "1s"}} | keys
+        )
 
     return write
 

@@ -10,6 +10,11 @@ class UserError(ValueError):
     """Bad input. The message says what was found, where, and what to do."""
 
 
+def first_line(error: BaseException) -> str:
+    """Enough of a library's error to stand inside a message of ours."""
+    return (str(error).strip().splitlines() or [""])[0][:300]
+
+
 @contextmanager
 def errors_in(place: object) -> Iterator[None]:
     """Puts `place` in front of the message of any mistake found in the block."""

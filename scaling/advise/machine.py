@@ -11,13 +11,12 @@ from scaling.spec.hardware import (
     ASSUMED_GPU,
     BUSY_TOKENS,
     LARGE_MODEL_MFU,
-    USABLE_MEMORY,
     Gpu,
     assumed_mfu,
     find_gpu,
     match_gpu,
-    state_bytes,
 )
+from scaling.spec.memory import state_bytes, usable_bytes
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 
@@ -115,8 +114,8 @@ class Machine:
 
     def _holds(self, gpus: int) -> float:
         """ZeRO-3 gathers a layer at a time, so only its shards grow with the model."""
-        each = min(state_bytes(1, 0, gpus), state_bytes(1, 3, 1) / gpus)
-        return USABLE_MEMORY * self.gpu.memory_bytes / each
+        each = min(state_bytes(1, 0, gpus), state_bytes(1, 3, gpus))
+        return usable_bytes(self.gpu.memory_bytes) / each
 
 
 def measured_speeds(runs: pd.DataFrame) -> pd.Series:

@@ -75,6 +75,7 @@ def _trunk_line(rows: list[dict[str, Any]]) -> dict[str, object]:
         "batch": format_quantity(row["batch_tokens"]),
         "seed": row["seed"] or "",
         "GPUs": row["gpus"] if row["gpus"] > 1 else "",
+        "sharing a GPU": row["trunks_per_gpu"] if row.get("trunks_per_gpu", 1) > 1 else "",
         "nodes": row["nodes"] if row["nodes"] > 1 else "",
         "ZeRO": row.get("zero_stage") or "",
         "micro-batch": row.get("micro_batch", ""),
@@ -105,6 +106,8 @@ def _totals(estimate: "Estimate") -> str:
         estimate.plan.outlook.describe(),
         totals["before_data"] and "The data does not exist yet, so this rests on expected_data.",
     ]
+    if small := estimate.trunks_that_might_share:
+        lines.append(f"{small} trunks are small enough to share GPUs, if a pilot shows a saving.")
     if totals["gpu_hours"] > (totals["max_gpu_hours"] or float("inf")):
         lines.append(
             f"This is over max_gpu_hours ({totals['max_gpu_hours']:g}), so `submit` will refuse it."

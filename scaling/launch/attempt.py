@@ -6,6 +6,7 @@ import gc
 import multiprocessing
 import os
 import platform
+import shutil
 import signal
 import socket
 import sys
@@ -13,14 +14,15 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from scaling.launch.failures import Failure, classify, failure_of
 from scaling.launch.own_trainer import run_command
+from scaling.spec.memory import own_share
 from scaling.spec.record import Record
 from scaling.sweep.folder import SweepFolder
-from scaling.sweep.queue import Order, Pool
+from scaling.sweep.queue import Order, Pool, WorkerOptions
 
 # Forking from a worker that has already imported torch makes a fresh process nearly free.
 _FORK = multiprocessing.get_context("fork")
@@ -31,6 +33,7 @@ class Assignment(Record):
     trunk: str
     order: Order
     own_trainer: bool
+    options: WorkerOptions
 
 
 class Pulse:
@@ -39,6 +42,7 @@ class Pulse:
     def __init__(self) -> None:
         self.last_beat = _FORK.RawValue(ctypes.c_double, time.monotonic())
         self.worked, self.saved, self.stop = (_FORK.RawValue(ctypes.c_bool) for _ in range(3))
+        self.trunks_on_gpu = _FORK.RawValue(ctypes.c_int, 1)
 
     def beat(self) -> None:
         self.last_beat.value, self.worked.value = time.monotonic(), True
@@ -50,12 +54,18 @@ class Pulse:
     def wants_stop(self) -> bool:
         return self.stop.value
 
+    def gpu_share(self) -> float:
+        return 1 / self.trunks_on_gpu.value
+
 
 class Attempt:
     def __init__(self, folder: SweepFolder, pool: Pool, node: int, assignment: Assignment) -> None:
         self.folder, self.pool, self.node, self.assignment = folder, pool, node, assignment
         self.rendezvous = folder.pool(assignment.order.pool) / f"{assignment.token}.rendezvous"
+        self.threads = max(1, pool.threads // assignment.options.trunks_per_gpu)
         if not assignment.own_trainer:
+            # Each rank would otherwise start a compiler process for every core of the node.
+            os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(self.threads))
             # Asking CUDA itself during the import would start the driver, which no fork survives.
             os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
             with suppress(ImportError):  # The rank then meets the same error, and reports it.
@@ -70,11 +80,10 @@ class Attempt:
             sender.close()
             self.ranks.append((process, receiver))
 
-    def wait(self, seconds: float) -> None:
-        if running := [process.sentinel for process, _ in self.ranks if process.exitcode is None]:
-            wait(running, seconds)
-        else:
-            time.sleep(seconds)
+    @property
+    def sentinels(self) -> list[int]:
+        """Each becomes ready when its rank ends."""
+        return [process.sentinel for process, _ in self.ranks if process.exitcode is None]
 
     @property
     def succeeded(self) -> bool:
@@ -94,7 +103,7 @@ class Attempt:
             process.join(60)
             pipe.close()
         self.ranks = []
-        self.rendezvous.unlink(missing_ok=True)
+        shutil.rmtree(self.rendezvous, ignore_errors=True)
         return failures
 
     def _be_rank(self, local_rank: int, sender: Connection) -> None:
@@ -122,14 +131,19 @@ class Attempt:
         from scaling.train.ranks import join_ranks
 
         _keep_freed_memory()
-        torch.set_num_threads(pool.threads)
+        torch.set_num_threads(self.threads)
         count = order.placement.ranks
         ranks = join_ranks(
             rank, count, local_rank, pool.on_gpu, self.rendezvous, 2 * order.hang_seconds
         )
+        options = self.assignment.options
+        if options.trunks_per_gpu > 1:  # Or one trunk's cache of freed memory could starve another.
+            memory = torch.cuda.get_device_properties(ranks.device).total_memory
+            limit = own_share(memory, options.trunks_per_gpu)
+            torch.cuda.set_per_process_memory_fraction(limit / memory, ranks.device)
         from scaling.train.trunk import train_trunk
 
-        train_trunk(folder, trunk, order, ranks, self.pulse)
+        train_trunk(folder, trunk, order, ranks, self.pulse, options.self_check)
         ranks.meet()  # No rank leaves while another still needs it.
 
 

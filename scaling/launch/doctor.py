@@ -16,6 +16,7 @@ from scaling.launch.job_faults import LOG_LINES, NEVER_STARTS, early_death, fix_
 from scaling.launch.log_files import job_logs, tail
 from scaling.launch.node_checks import FIXES, Checkup, Finding, examine, failure
 from scaling.launch.profile import ClusterProfile
+from scaling.launch.site_rules import site_warnings
 from scaling.spec.record import parse_duration
 from scaling.sweep.folder import Json, SweepFolder
 from scaling.sweep.queue import Pool
@@ -47,6 +48,7 @@ def doctor(
     """`out` is where sweep folders will go. With a `sweep` file, its data is checked too."""
     profile = read_settings(Path(cluster), ClusterProfile)
     require("slurm", "submitit")
+    hardware = profile.hardware()
     runs = plan(sweep, cluster).plan.runs if sweep else ()
     partition, nodes = _partition(profile)
     if not nodes:
@@ -59,7 +61,8 @@ def doctor(
         checkup = Checkup(
             jobs=folder.pool("doctor"),
             pool=pool,
-            gpu=profile.hardware().gpu,
+            gpu=hardware.gpu,
+            gpu_bytes=hardware.gpu_bytes,
             own_trainer=any(run.command for run in runs),
             data=tuple({run.spec.data.fingerprint: run.spec for run in runs if run.spec}.values()),
         )
@@ -67,7 +70,7 @@ def doctor(
         lines = [line for file in job_logs(folder) for line in tail(file, LOG_LINES)]
     log = [line for line in lines if not line.startswith("submitit INFO")]
     failed = any(finding.state == "failed" for finding in findings)
-    return Diagnosis([partition, *findings], log if failed else [])
+    return Diagnosis([partition, *site_warnings(profile), *findings], log if failed else [])
 
 
 def _partition(profile: ClusterProfile) -> tuple[Finding, int]:
@@ -79,7 +82,9 @@ def _partition(profile: ClusterProfile) -> tuple[Finding, int]:
         fix = suggest(profile.partition, dict.fromkeys(row[0] for row in rows))
         return failure("partition", f"there is no partition {profile.partition}", fix), 0
     names, largest = {row[1] for row in ours}, ours[0][3].rpartition("-")[2]
-    nodes = min(2, len(names), profile.max_nodes, int(largest) if largest.isdigit() else 2)
+    nodes = min(
+        2, len(names), profile.hardware().max_nodes, int(largest) if largest.isdigit() else 2
+    )
     limits = {_seconds(row[2]): row[2] for row in ours}
     if profile.time_limit > max(limits):
         found = (
@@ -97,14 +102,15 @@ def _seconds(limit: str) -> float:
 
 
 def _pool(profile: ClusterProfile, nodes: int) -> Pool:
+    hardware = profile.hardware()
     return Pool(
         job_name=f"scaling-doctor-{secrets.token_hex(4)}",
         host=None,
         code="doctor",
         nodes=nodes,
-        ranks_per_node=max(1, profile.gpus_per_node),
+        ranks_per_node=max(1, hardware.gpus_per_node),
         on_gpu=profile.gpus_per_node > 0,
-        threads=profile.hardware().threads,
+        threads=hardware.threads,
         stop_within_seconds=slurm.warning_seconds(profile),
     )
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from scaling.data.describe import describe_data
 from scaling.launch.expected_data import describe_expected
-from scaling.launch.placement import memory_bytes, place
+from scaling.launch.placed_trunk import PlacedTrunk
+from scaling.launch.placement import place
 from scaling.launch.profile import ClusterProfile, Hardware, this_machine
+from scaling.launch.sharing import could_share, share_gpus
 from scaling.spec.hardware import ASSUMED_GPU, match_gpu
+from scaling.spec.placement import Placement
 from scaling.sweep.folder import Json, SweepFolder, is_sweep_folder
 from scaling.sweep.plan import Plan, Trunk, plan_sweep
-from scaling.sweep.queue import Placement
 from scaling.sweep.settings_file import read_settings
 from scaling.sweep.speed import (
     COMPILE_SECONDS,
@@ -22,7 +24,6 @@ from scaling.sweep.speed import (
     START_SECONDS,
     STEP_OVERHEAD_SECONDS,
     assumed_flops_per_second,
-    scoring_flops,
 )
 from scaling.sweep.variant import group_labels
 from scaling_base.errors import errors_in
@@ -32,42 +33,6 @@ if TYPE_CHECKING:
 
 THREADED_ABOVE_PARAMS = 1e6
 """A second CPU thread slows a smaller model, and changes its rounding."""
-SHORTEST_JOB_SECONDS = 900
-
-
-@dataclass(frozen=True)
-class PlacedTrunk:
-    trunk: Trunk
-    placement: Placement
-    flops_per_second: float
-    """For each rank."""
-    startup_seconds: float
-
-    @property
-    def seconds(self) -> float:
-        return (
-            self.startup_seconds + _work(self.trunk) / self.flops_per_second / self.placement.ranks
-        )
-
-    @property
-    def gpu_hours(self) -> float:
-        return self.seconds * self.placement.ranks / 3600
-
-    @property
-    def disk_bytes(self) -> float:
-        """Final weights, a branch point for each run, and two periodic checkpoints."""
-        run, runs = self.trunk.runs[0], len(self.trunk.runs)
-        if run.command or not run.spec:
-            return 0
-        checkpoints = 2 + runs * run.spec.train.shares_trunk
-        return run.row["params_total"] * (4 * runs + 12 * checkpoints)
-
-    def time_limit(self, hardware: Hardware) -> float | None:
-        """Generous but short, for the scheduler's backfill. Running over only costs a requeue."""
-        if self.trunk.runs[0].command:  # Its speed is unknown, and it may be unable to resume.
-            return hardware.time_limit
-        wanted = SHORTEST_JOB_SECONDS * math.ceil(0.5 + 2 * self.seconds / SHORTEST_JOB_SECONDS)
-        return hardware.time_limit and min(hardware.time_limit, wanted)
 
 
 @dataclass(frozen=True)
@@ -84,6 +49,13 @@ class Estimate:
         """On CPUs, the hours of the training processes."""
         return sum(placed.gpu_hours for placed in self.trunks)
 
+    @property
+    def trunks_that_might_share(self) -> int:
+        """How many are small enough to share GPUs, if a pilot shows that they leave them idle."""
+        if self.measured or self.plan.sweep.resources.trunks_per_gpu:
+            return 0
+        return sum(map(len, could_share(self.trunks, 2, self.hardware)))
+
     def rows(self) -> list[Json]:
         placed_by_trunk = {placed.trunk.name: placed for placed in self.trunks}
         groups = group_labels([run.variant for run in self.plan.runs])
@@ -99,7 +71,8 @@ class Estimate:
         if first.spec and not first.command:
             columns |= first.spec.model.model_dump(include={"heads", "ff_width", "encoder_depth"})
             columns |= placement.model_dump(exclude={"nodes", "ranks_per_node"})
-            columns |= {"memory_bytes": memory_bytes(first.spec, placement)}
+            columns |= {"memory_bytes": placed.memory_bytes}
+            columns |= {"trunks_per_gpu": placed.trunks_per_gpu}
         limit = placed.time_limit(self.hardware)
         return columns | {"trunk_seconds": placed.seconds, "time_limit_seconds": limit}
 
@@ -150,12 +123,8 @@ def plan(
     folder = SweepFolder.open(out) if out and is_sweep_folder(Path(out)) else None
     corrected = _with_measured_speeds(trunks, folder, hardware) if folder else None
     longest_first = sorted(corrected or trunks, key=lambda placed: -placed.seconds)
-    return Estimate(planned, profile, hardware, longest_first, measured=bool(corrected))
-
-
-def _work(trunk: Trunk) -> float:
-    """Training FLOPs, and each run's forward pass over the validation text."""
-    return trunk.flops + len(trunk.runs) * scoring_flops(trunk.runs[0])
+    shared = share_gpus(longest_first, planned.sweep.resources, hardware)
+    return Estimate(planned, profile, hardware, shared, measured=bool(corrected))
 
 
 def _place(trunk: Trunk, planned: Plan, hardware: Hardware) -> PlacedTrunk:
@@ -192,19 +161,25 @@ def _with_measured_speeds(
             math.log(speed["params"]),
             speed["flops_per_second"] / placed.flops_per_second,
             speed["startup_seconds"],
+            math.nan if speed.get("gpu_busy") is None else speed["gpu_busy"],
         )
         for placed in trunks
         if (speed := speeds.get(placed.trunk.name))
     )
     if not points:
         return None
-    sizes, factors, startups = np.array(points).T
+    sizes, factors, startups, busy = np.array(points).T
+    known = ~np.isnan(busy)
 
     def corrected(placed: PlacedTrunk) -> PlacedTrunk:
         size = math.log(placed.trunk.runs[0].row["params"])
         nearby = placed.flops_per_second * float(np.interp(size, sizes, factors))
+        gpu_busy = None
+        if known.any() and size <= sizes[known].max():
+            gpu_busy = float(np.interp(size, sizes[known], busy[known]))
         return replace(
             placed,
+            gpu_busy=gpu_busy,
             flops_per_second=speeds.get(placed.trunk.name, {}).get("flops_per_second", nearby),
             startup_seconds=START_SECONDS + float(np.interp(size, sizes, startups)),
         )

@@ -1,6 +1,7 @@
 """The kinds of failure that end an attempt, and the line that tells the user of each."""
 
 import errno
+import os
 import platform
 import re
 import signal
@@ -8,20 +9,28 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Literal, NamedTuple
 
-from scaling_base.errors import UserError
+from scaling.spec.hardware import BrokenGpuError
+from scaling_base.errors import UserError, first_line
 
 Kind = Literal["refused", "gpu", "memory", "disk", "killed", "hung", "error"]
 """From causes to symptoms: when one rank is killed, the others see an error."""
 
 _BROKEN_GPU = re.compile(
     "uncorrectable (ECC|NVLink)|busy or unavailable|CUDA unknown error|CUDA driver initialization"
-    "|No CUDA GPUs|no CUDA-capable device"
+    "|No CUDA GPUs|no CUDA-capable device|fallen off the bus|GPU is lost"
 )
+"""torch raises one class for every CUDA error, so those that come in mid-run are told by text."""
 
 
 class Failure(NamedTuple):
     kind: Kind
     cause: str
+    node: str | None = None
+    """The one to keep away from, by SLURM's name for it."""
+
+
+def node_name() -> str:
+    return os.environ.get("SLURMD_NODENAME", platform.node())
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -29,11 +38,11 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def classify(error: Exception) -> Failure:
-    summary = (str(error).strip().splitlines() or [""])[0][:300]
+    summary = first_line(error)
     if isinstance(error, UserError):
         return Failure("refused", summary)
-    if _BROKEN_GPU.search(str(error)):
-        return Failure("gpu", f"on {platform.node()}: {summary}")
+    if isinstance(error, BrokenGpuError) or _BROKEN_GPU.search(str(error)):
+        return Failure("gpu", f"on {node_name()}: {summary}", node_name())
     if is_disk_full(error):
         return Failure("disk", "the disk is full; make room, and submit again")
     if isinstance(error, MemoryError) or any(

@@ -1,11 +1,12 @@
 """GPU time spent, as each worker records it, and the sweep's cap on it."""
 
+import os
 import time
 from pathlib import Path
 
 from scaling.sweep.contents import Usage
 from scaling.sweep.folder import Json, SweepFolder, read_json, write_json
-from scaling.sweep.queue import Queue
+from scaling.sweep.queue import Pool, Queue
 
 WRITE_SECONDS = 10
 SILENT_SECONDS = 120
@@ -27,6 +28,12 @@ def spent_gpu_hours(folder: SweepFolder) -> float:
         unwritten = 0 if usage["left"] else min(max(0, time.time() - usage["time"]), WRITE_SECONDS)
         seconds += usage["gpu_seconds"] + usage["gpus"] * unwritten
     return seconds / 3600
+
+
+def gpus_held(pool: Pool) -> int:
+    """More than it asked for, at a site that gives every job whole nodes."""
+    given = os.environ.get("SLURM_JOB_GPUS", "") if pool.on_gpu and not pool.host else ""
+    return pool.nodes * max(pool.ranks_per_node, len(given.split(",")))
 
 
 class Meter:

@@ -15,16 +15,19 @@ from typing import Literal, NamedTuple
 
 from scaling.data.describe import has_changed
 from scaling.launch.attempt import choose_network
+from scaling.launch.failures import node_name
 from scaling.spec.hardware import Gpu, match_gpu
 from scaling.spec.run import RunSpec
 from scaling.sweep.folder import Json, read_json, write_json
 from scaling.sweep.queue import Pool
 from scaling_base.errors import UserError
 
-OLDEST_TORCH = "2.11"
+OLDEST_TORCH = "2.13"
 CHECK_SECONDS = 300
 NETWORK_SECONDS = 90
 SIGNAL_SECONDS = 5
+ENOUGH_MEMORY = 0.97
+"""Of what a GPU is sold as having. Its driver keeps a little."""
 
 FIXES = {
     "shared folder": "keep sweep folders (--out) on a file system that every node mounts at the "
@@ -32,8 +35,9 @@ FIXES = {
     "data": "put the data where every node sees it at the same path, and bind it in a container",
     "environment": 'install scaling\'s dependencies on the nodes (pip install ".[train]"), '
     "and point the profile's `python`, `setup` or `container` at them",
-    "gpus": "install a GPU build of torch that suits the nodes' driver, and let a container see "
-    "the GPUs (--nv); on a CPU partition, set gpus_per_node: 0",
+    "gpus": "install a GPU build of torch that suits the nodes' driver (CUDA 13 needs driver 580, "
+    "CUDA 12 needs 525), and let a container see the GPUs (--nv); if only some nodes fail, exclude "
+    "them under `sbatch`; on a CPU partition, set gpus_per_node: 0",
     "bf16": "choose newer GPUs with gpu_type or constraint, or set train.precision: fp32 in the "
     "sweep file",
     "all-reduce": "name the nodes' shared network in `setup`, as in `export NCCL_SOCKET_IFNAME=ib0 "
@@ -50,7 +54,7 @@ _FORK = multiprocessing.get_context("fork")
 
 class Finding(NamedTuple):
     check: str
-    state: Literal["ok", "failed", "skipped"]
+    state: Literal["ok", "warning", "failed", "skipped"]
     found: str
     fix: str | None = None
 
@@ -65,6 +69,7 @@ class Checkup:
     pool: Pool
     gpu: Gpu | None
     """What the profile says that the GPUs are."""
+    gpu_bytes: float
     own_trainer: bool
     data: tuple[RunSpec, ...]
     """A run for each of a sweep's data sets."""
@@ -132,7 +137,7 @@ class _Node:
 
     def _post(self, at: str | None, ready: bool | None = None) -> None:
         report = self.checkup.report(self.index) | {"at": at, "findings": self.findings}
-        report["host"] = os.environ.get("SLURMD_NODENAME", platform.node())
+        report["host"] = node_name()
         write_json(
             self.checkup.jobs / f"node-{self.index}.json",
             report if ready is None else report | {"ready": ready},
@@ -186,22 +191,30 @@ class _Node:
     def _gpus(self, _: int) -> str | Finding:
         import torch
 
+        from scaling.train.ranks import start_gpu
+
         count, asked = torch.cuda.device_count(), self.pool.ranks_per_node
         if count < asked:
             raise UserError(
                 f"torch {torch.__version__} sees {count or 'no'} GPUs, and the job has {asked}"
             )
-        for index in range(asked):
-            torch.ones(1, device=f"cuda:{index}").sum().item()
-        name = torch.cuda.get_device_name(0)
+        gpus = [torch.cuda.get_device_properties(start_gpu(index)) for index in range(asked)]
+        name, memory = gpus[0].name, min(gpu.total_memory for gpu in gpus)
         said, found = self.checkup.gpu, match_gpu(name)
-        if said and found and said != found:
+        if said and found and said.peak_flops != found.peak_flops:
             return failure(
                 "gpus",
                 f"the GPU is {name}, and plans are made for {said.name}",
                 f"set gpu: {found.name} in the profile, or ask for other nodes with gpu_type",
             )
-        return f"{asked} × {name}"
+        gigabytes, planned = int(memory / 1e9), self.checkup.gpu_bytes
+        if memory < ENOUGH_MEMORY * planned:
+            return failure(
+                "gpus",
+                f"the {name} has {gigabytes} GB, and plans count on {planned / 1e9:.0f}",
+                f"set gpu_memory: {gigabytes}G in the profile",
+            )
+        return f"{asked} × {name}, with {gigabytes} GB"
 
     @property
     def _device(self) -> str:

@@ -1,24 +1,21 @@
 """Chooses each trunk's GPUs, ZeRO stage, micro-batch and activation checkpointing."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 from scaling.launch.profile import Hardware
-from scaling.spec.counts import activation_bytes, count_params
-from scaling.spec.hardware import ASSUMED_GPU, BUSY_TOKENS, USABLE_MEMORY, state_bytes
+from scaling.spec.counts import count_params
+from scaling.spec.hardware import ASSUMED_GPU, BUSY_TOKENS
+from scaling.spec.memory import peak_bytes, usable_bytes
+from scaling.spec.placement import Placement
 from scaling.spec.run import RunSpec
 from scaling.sweep.file import ResourceSettings
-from scaling.sweep.queue import Placement
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 
 CPU_ACTIVATION_BYTES = 1e9
-
-
-def memory_bytes(spec: RunSpec, placement: Placement) -> float:
-    params, checkpointed = count_params(spec.model).params_total, placement.activation_checkpointing
-    state = state_bytes(params, placement.zero_stage, placement.ranks, checkpointed)
-    return state + placement.micro_batch * _example_bytes(spec, checkpointed)
+"""What further examples may add to the memory of a process on a CPU."""
 
 
 def place(
@@ -88,44 +85,41 @@ def _fit(
     if muon and wishes.zero_stage:
         raise UserError("resources.zero_stage: Muon needs whole matrices; use stage 0, or AdamW")
     stages = [0] if muon or ranks == 1 else [0, 1, 2, 3]
-    params = count_params(spec.model).params_total
     examples = math.ceil(spec.train.batch_tokens / spec.data.example_tokens / ranks)
     if spec.data.objective == "translation":
         examples *= 4  # A batch of short sentences has more of them.
     recompute = wishes.activation_checkpointing
+    wanted = hardware.gpus_per_node > 0 if wishes.compile is None else wishes.compile
     for checkpointing in (False, True) if recompute is None else (recompute,):
         for stage in stages if wishes.zero_stage is None else (wishes.zero_stage,):
-            example = _example_bytes(spec, checkpointing)
-            if hardware.gpus_per_node:
-                memory = USABLE_MEMORY * (hardware.gpu or ASSUMED_GPU).memory_bytes
-                room = memory - state_bytes(params, stage, ranks, checkpointing)
-            else:
-                room = max(CPU_ACTIVATION_BYTES, example)
-            if room < example * (wishes.micro_batch or 1) and hardware.gpus_per_node:
-                continue
-            compilable = stage < 3 and spec.model.family != "lstm"
-            wanted = hardware.gpus_per_node > 0 if wishes.compile is None else wishes.compile
-            return Placement(
+            least = Placement(
                 nodes=nodes,
                 ranks_per_node=ranks_per_node,
-                zero_stage=stage,
-                micro_batch=wishes.micro_batch or _even_micro_batch(examples, int(room // example)),
+                zero_stage=0,
+                micro_batch=wishes.micro_batch or 1,
                 activation_checkpointing=checkpointing,
-                compile=wanted and compilable,
-            )
+                compile=wanted and spec.model.family != "lstm",
+            ).with_stage(stage)
+            room = usable_bytes(hardware.gpu_bytes)
+            if not hardware.gpus_per_node:
+                room = peak_bytes(spec, least) + CPU_ACTIVATION_BYTES
+            if peak_bytes(spec, least) <= room:
+                return least if wishes.micro_batch else _enlarged(spec, least, examples, room)
     return None
 
 
-def _even_micro_batch(examples: int, most: int) -> int:
-    """Pieces of one size need one compiled graph."""
-    return next(
-        size
-        for size in range(min(examples, most), 0, -1)
-        if examples % size == 0 or size <= most / 2
-    )
+def _enlarged(spec: RunSpec, least: Placement, examples: int, room: float) -> Placement:
+    """With the largest micro-batch that fits. Pieces of one size need one compiled graph."""
 
+    def at(size: int) -> Placement:
+        return least.model_copy(update={"micro_batch": size})
 
-def _example_bytes(spec: RunSpec, checkpointed: bool) -> float:
-    return activation_bytes(
-        spec.model, spec.data.input_length, spec.data.source_length, checkpointed
-    )
+    def peak(size: int) -> float:
+        return peak_bytes(spec, at(size))
+
+    if peak(examples) <= room:
+        return at(examples)
+    most = bisect_right(range(1, examples), room, key=peak)
+    # The peak is not quite monotonic, since the loss's chunks divide the tokens evenly.
+    fitting = (size for size in range(most, 1, -1) if peak(size) <= room)
+    return at(next((size for size in fitting if examples % size == 0 or size <= most / 2), 1))

@@ -1,14 +1,21 @@
 """A cluster profile, and the hardware that a plan is made for."""
 
+import csv
 import os
-import re
 import shutil
 import subprocess
 from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from scaling.spec.hardware import Gpu, find_gpu, match_gpu
+from scaling.spec.hardware import (
+    ASSUMED_GPU,
+    Gpu,
+    find_gpu,
+    is_mig_slice,
+    match_gpu,
+    memory_in_name,
+)
 from scaling.spec.record import Count, Duration, Quantity, Record
 from scaling.sweep.file import Text, Words, as_list
 from scaling_base.errors import UserError
@@ -21,12 +28,25 @@ class Hardware(NamedTuple):
     gpus_per_node: int
     gpu: Gpu | None
     """None on CPUs, and where the type is not known."""
+    gpu_bytes: float
+    """The memory that plans count on."""
     max_nodes: int
     threads: int
     """CPU threads: for each rank on a cluster, and in all on this machine."""
     time_limit: float | None
     """None on this machine."""
     price_per_gpu_hour: float | None = None
+
+    @property
+    def threads_per_gpu(self) -> int:
+        return self.threads if self.time_limit else self.threads // max(1, self.gpus_per_node)
+
+
+class LocalGpu(NamedTuple):
+    name: str
+    memory_bytes: float | None
+    uuid: str
+    """The same for every process, whatever number each knows the GPU by."""
 
 
 def _one_line(text: str) -> str:
@@ -51,6 +71,8 @@ class ClusterProfile(Record):
     """SLURM's name for the GPUs, as in `--gres=gpu:TYPE:N`."""
     gpu: Text | None = None
     """Which GPU that is, for estimates, where `gpu_type` and `constraint` do not show it."""
+    gpu_memory: Annotated[Text, Field(pattern=r"^[1-9]\d{0,2} ?[Gg][Bb]?$")] | None = None
+    """Each GPU's own memory, such as 40G, where its name does not show it."""
     cpus_per_gpu: Count | None = None
     """4 unless set; on a CPU partition, for each process, and 1."""
     memory_per_gpu: Annotated[Text, Field(pattern=r"^\d+ ?[KMGTkmgt][Bb]?$")] | None = None
@@ -85,32 +107,49 @@ class ClusterProfile(Record):
         return {key: value for key, value in tidy.items() if value is not False}
 
     def hardware(self) -> Hardware:
-        names = (self.gpu, self.gpu_type, self.constraint)
-        gpu = next(filter(None, (match_gpu(name) for name in names if name)), None)
+        names = [name for name in (self.gpu, self.gpu_type, self.constraint) if name]
+        slices = [name for name in names if is_mig_slice(name)]
+        gpu = next(filter(None, map(match_gpu, [" ".join(names)] if slices else names)), None)
+        sizes = [(gpu or ASSUMED_GPU).memory_bytes, *map(memory_in_name, names)]
         return Hardware(
-            gpus_per_node=self.gpus_per_node,
+            # Slices cannot talk to each other, so a run has one.
+            gpus_per_node=min(1, self.gpus_per_node) if slices else self.gpus_per_node,
             gpu=gpu if self.gpus_per_node else None,
-            max_nodes=self.max_nodes,
+            gpu_bytes=memory_in_name(self.gpu_memory or "") or min(filter(None, sizes)),
+            max_nodes=1 if slices else self.max_nodes,
             threads=self.cpus_per_gpu or (4 if self.gpus_per_node else 1),
             time_limit=self.time_limit,
             price_per_gpu_hour=self.price_per_gpu_hour,
         )
 
 
-def local_gpus() -> dict[str, str]:
-    """The NVIDIA GPUs that this process may use: each one's name, by its id."""
+def local_gpus() -> dict[str, LocalGpu]:
+    """The NVIDIA GPUs that this process may use, by their ids in CUDA_VISIBLE_DEVICES."""
     if not shutil.which("nvidia-smi"):
         return {}
-    query = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
+    query = ["nvidia-smi", "--query-gpu=index,name,memory.total,uuid", "--format=csv,noheader"]
     listing = subprocess.run(query, capture_output=True, text=True, check=False).stdout
-    gpus = dict(re.findall(r"^(\d+), (.+)$", listing, re.MULTILINE))
+    columns, gpus = ["index", "name", "memory", "uuid"], {}
+    for row in csv.DictReader(listing.splitlines(), columns, restval="", skipinitialspace=True):
+        if row["index"].isdigit():
+            mebibytes = row["memory"].removesuffix(" MiB")
+            memory = int(mebibytes) * 2**20 if mebibytes.isdigit() else None
+            gpus[row["index"]] = LocalGpu(row["name"], memory, row["uuid"] or row["index"])
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None or not gpus:
         return gpus
-    return {id: gpus.get(id, gpus["0"]) for id in visible.split(",") if id and id != "-1"}
+    known = gpus | {gpu.uuid: gpu for gpu in gpus.values()}
+    like_the_first = next(iter(gpus.values()))
+    return {
+        id: known.get(id, like_the_first._replace(uuid=id))
+        for id in visible.split(",")
+        if id and id != "-1"
+    }
 
 
 def this_machine() -> Hardware:
-    names = list(local_gpus().values())
+    gpus = list(local_gpus().values())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Hardware(len(names), match_gpu(names[0]) if names else None, 1, cores or 1, None)
+    gpu = match_gpu(gpus[0].name) if gpus else None
+    sizes = [(gpu or ASSUMED_GPU).memory_bytes, *(each.memory_bytes for each in gpus)]
+    return Hardware(len(gpus), gpu, min(filter(None, sizes)), 1, cores or 1, None)

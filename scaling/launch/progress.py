@@ -123,6 +123,8 @@ def _seconds_left(
     workers = Counter(job.pool for job in jobs if job.state == "RUNNING")
     if not (waiting and workers):
         return None
+    # A worker that shares its GPU holds several trunks.
+    workers |= Counter(queue.orders[name].pool for name in waiting if folder.trunk(name).holder())
     speeds = {
         name: speed["seconds_per_step"]
         for name in queue.orders

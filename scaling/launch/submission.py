@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from scaling.launch import slurm
-from scaling.launch.estimate import THREADED_ABOVE_PARAMS, Estimate, PlacedTrunk, plan
+from scaling.launch.estimate import THREADED_ABOVE_PARAMS, Estimate, plan
 from scaling.launch.freeze import code_name, freeze_code, provenance
 from scaling.launch.jobs import live_jobs, will_look_for_work
 from scaling.launch.ledger import spent_gpu_hours
+from scaling.launch.placed_trunk import PlacedTrunk
 from scaling.launch.staffing import Staffing
 from scaling.spec.record import digest
 from scaling.sweep.folder import Json, SweepFolder, write_json
 from scaling.sweep.plan import Trunk, steps_to_train
-from scaling.sweep.queue import Order, Pool, Queue
+from scaling.sweep.queue import Order, Pool, Queue, WorkerOptions
 from scaling.sweep.resolve import PlannedRun
 from scaling_base.errors import UserError, require
 from scaling_base.files import replacing
@@ -73,12 +74,13 @@ class _Submitter:
         self.pools, self.orders = dict(self.old.pools), dict(self.old.orders)
         self.time_limits: dict[str, float] = {}
         """For each pool that this submission may send workers to."""
+        self.options: dict[str, WorkerOptions] = {}
         self.result = Submission(folder.path, [run.name for run in estimate.plan.runs])
         self._write_orders()
 
     def rehearse(self) -> Submission:
         staffing = Staffing(
-            self.folder, self._new_queue(), self.estimate, self.time_limits, self.jobs
+            self.folder, self._new_queue(), self.estimate, self.time_limits, self.options, self.jobs
         )
         self.result.jobs, self.result.scripts = sum(staffing.wanted.values()), staffing.scripts()
         return self.result
@@ -93,7 +95,7 @@ class _Submitter:
         self.folder.save_queue(queue := self._new_queue())
         # Asked again now that the orders are saved, for the workers that were just leaving.
         jobs = live_jobs(self.folder, self.old) if self.jobs else []
-        staffing = Staffing(self.folder, queue, self.estimate, self.time_limits, jobs)
+        staffing = Staffing(self.folder, queue, self.estimate, self.time_limits, self.options, jobs)
         try:
             staffing.start()
         except (UserError, KeyboardInterrupt):
@@ -160,9 +162,13 @@ class _Submitter:
         ):
             threads = 1
         site = self.profile.model_dump_json() if self.profile else platform.node()
-        name = digest(
-            [str(self.folder.path), site, self.code, placement.nodes, placement.ranks, threads]
-        )[:10]
+        options = WorkerOptions(
+            trunks_per_gpu=1 if self.pilot else placed.trunks_per_gpu,
+            self_check=self.sweep.resources.self_check,
+        )
+        allocation = placement.nodes, placement.ranks, threads
+        name = digest([str(self.folder.path), site, self.code, allocation, dict(options)])[:10]
+        self.options[name] = options
         if name not in self.pools:
             self.pools[name] = Pool(
                 job_name="-".join([*re.findall(r"[A-Za-z0-9]+", self.sweep.name[:40]), name]),

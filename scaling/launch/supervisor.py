@@ -4,26 +4,28 @@ import os
 import secrets
 import time
 from collections import Counter
+from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 from scaling.launch.attempt import Assignment, Attempt
 from scaling.launch.failures import Failure, Kind
-from scaling.launch.ledger import Meter
+from scaling.launch.ledger import Meter, gpus_held
 from scaling.launch.nodes import POLL_SECONDS, Noticeboard
-from scaling.sweep.folder import StoredTrunk, SweepFolder
-from scaling.sweep.queue import Order, Placement, Pool, Queue
+from scaling.spec.hardware import BrokenGpuError
+from scaling.spec.placement import Placement
+from scaling.sweep.folder import StoredRun, StoredTrunk, SweepFolder
+from scaling.sweep.queue import Order, Pool, Queue, WorkerOptions
 
 TRIES: dict[Kind, int] = {"refused": 1, "gpu": 2, "memory": 1, "error": 3, "hung": 3, "killed": 25}
 """How often each failure may happen with nothing saved in between."""
 DISK_RETRY_SECONDS = 5
-LOOK_SECONDS = 1
-"""Between looks at the shared folder for a changed order."""
 
-
-class BrokenGpuError(RuntimeError):
-    """Ends the job, which would otherwise go on to fail every trunk of the sweep."""
+Result = TypeVar("Result")
+Watch = Generator[list[int], None, Result]
+"""Work that pauses between its looks at a trunk, so that a worker can watch several in one
+process. It yields the handles that should cut the pause short."""
 
 
 class Supervisor:
@@ -35,11 +37,14 @@ class Supervisor:
         job_id: str,
         board: Noticeboard,
         starts: Path | None,
+        options: WorkerOptions,
     ) -> None:
         self.folder, self.pool_name, self.pool = folder, pool_name, pool
-        self.board, self.starts = board, starts
+        self.board, self.starts, self.options = board, starts, options
         self.name = f"{pool_name}/{job_id}"
-        self.meter = Meter(folder, pool_name, job_id, pool.ranks)
+        self.meter = Meter(folder, pool_name, job_id, gpus_held(pool))
+        self.attempts = 0
+        self.broken_node: str | None = None
         self.stopping = False
         self._disk_wait = 0
         self._queue, self._queue_stamp = Queue(), (0, 0)
@@ -60,8 +65,9 @@ class Supervisor:
         self._disk_wait += DISK_RETRY_SECONDS
         return self._disk_wait
 
-    def see_through(self, trunk: StoredTrunk, order: Order) -> str | None:
-        """Returns the cause, if the trunk has to be given up."""
+    def see_through(self, trunk: StoredTrunk, order: Order) -> Watch[str | None]:
+        """Returns the cause, if the trunk has to be given up. A broken GPU ends the job instead,
+        which would otherwise go on to fail every trunk of the sweep."""
         failures: Counter[Kind] = Counter()
         for name in order.runs:  # Or NFS could hide a result that the last holder has just left.
             self.folder.names_in(f"runs/{name}")
@@ -70,7 +76,8 @@ class Supervisor:
                 cap = self.queue().max_gpu_hours
                 return f"the sweep has spent its {cap:g} GPU-hours; raise max_gpu_hours"
             placement = self._placement(trunk, order)
-            failure, saved = self._attempt(trunk, order.model_copy(update={"placement": placement}))
+            placed = order.model_copy(update={"placement": placement})
+            failure, saved = yield from self._attempt(trunk, placed)
             if saved:
                 failures.clear()
                 self._disk_wait = 0
@@ -81,39 +88,67 @@ class Supervisor:
             if failure.kind == "disk":
                 if self.wait_for_disk() > order.hang_seconds:
                     return failure.cause
-            elif failure.kind != "memory" or not _use_less_memory(trunk, placement):
+            elif failure.kind != "memory" or not self._use_less_memory(trunk, order, placement):
                 failures[failure.kind] += 1
                 if failures[failure.kind] >= TRIES[failure.kind]:
                     if failure.kind == "gpu":
+                        self.broken_node = failure.node
                         raise BrokenGpuError(failure.cause)
                     return failure.cause
         return None
 
     def _placement(self, trunk: StoredTrunk, order: Order) -> Placement:
         """The order's, on this pool's GPUs, and within what memory has been found to allow."""
-        placement = order.placement.model_dump()
-        placement |= self.pool.model_dump(include={"nodes", "ranks_per_node"})
-        if (limits := trunk.read("memory")).get("ranks") == self.pool.ranks:
-            placement["micro_batch"] = min(placement["micro_batch"], limits["micro_batch"])
-            placement["activation_checkpointing"] |= limits["activation_checkpointing"]
-        return Placement(**placement)
+        allocation = self.pool.model_dump(include={"nodes", "ranks_per_node"})
+        placement, limits = order.placement.model_copy(update=allocation), trunk.read("memory")
+        if limits.get("ranks") != self.pool.ranks:
+            return placement
+        recompute = placement.activation_checkpointing or limits["activation_checkpointing"]
+        micro_batch = min(placement.micro_batch, limits["micro_batch"])
+        return placement.model_copy(
+            update={"micro_batch": micro_batch, "activation_checkpointing": recompute}
+        ).with_stage(max(placement.zero_stage, limits.get("zero_stage", 0)))
+
+    def _use_less_memory(self, trunk: StoredTrunk, order: Order, failed: Placement) -> bool:
+        """Halves the micro-batch, and at one example recomputes activations. If that fails too,
+        it starts over under the next ZeRO stage."""
+        run = self.folder.run(order.runs[0])
+        if failed.micro_batch > 1:
+            smaller = failed.model_copy(update={"micro_batch": -(-failed.micro_batch // 2)})
+        elif not failed.activation_checkpointing:
+            smaller = failed.model_copy(update={"activation_checkpointing": True})
+        elif failed.ranks > 1 and failed.zero_stage < 3 and _can_shard(run):
+            smaller = order.placement.with_stage(failed.zero_stage + 1)
+        else:
+            return False
+        limits = smaller.model_dump(
+            include={"micro_batch", "activation_checkpointing", "zero_stage"}
+        )
+        trunk.write("memory", {"ranks": failed.ranks, **limits})
+        return True
 
     def _still_wanted(self, trunk: StoredTrunk, order: Order) -> bool:
         current = self.queue().orders.get(trunk.name)
         unchanged = current is not None and current.id == order.id
         return unchanged and not self.stopping and trunk.holder() == self.name
 
-    def _attempt(self, trunk: StoredTrunk, order: Order) -> tuple[Failure | None, bool]:
+    def _attempt(self, trunk: StoredTrunk, order: Order) -> Watch[tuple[Failure | None, bool]]:
         """Returns what went wrong, if anything, and whether something was saved."""
         own_trainer = self.folder.run(order.runs[0]).command is not None
         assignment = Assignment(
-            token=secrets.token_hex(6), trunk=trunk.name, order=order, own_trainer=own_trainer
+            token=secrets.token_hex(6),
+            trunk=trunk.name,
+            order=order,
+            own_trainer=own_trainer,
+            options=self.options,
         )
         self.board.post(assignment)
         attempt = Attempt(self.folder, self.pool, 0, assignment)
+        self.attempts += 1
         try:
-            failures = self._watch(attempt, trunk, order)
+            failures = yield from self._watch(attempt, trunk, order)
         finally:
+            self.attempts -= 1
             ended = attempt.end()
         self._excuse_starts(attempt)
         if ended and self.pool.nodes > 1:
@@ -123,9 +158,10 @@ class Supervisor:
         failures.sort(key=lambda failure: get_args(Kind).index(failure.kind))
         return next(iter(failures), None), attempt.pulse.saved.value
 
-    def _watch(self, attempt: Attempt, trunk: StoredTrunk, order: Order) -> list[Failure]:
+    def _watch(self, attempt: Attempt, trunk: StoredTrunk, order: Order) -> Watch[list[Failure]]:
         pulse, give_up_at = attempt.pulse, None
         while not (attempt.succeeded or attempt.failed or self.board.failures(attempt.assignment)):
+            pulse.trunks_on_gpu.value = self.attempts
             with suppress(OSError):
                 self.meter.write_if_due()
             self._excuse_starts(attempt)
@@ -143,7 +179,7 @@ class Supervisor:
                 return [
                     Failure("hung", f"{cause}; if it is only slow, raise resources.hang_timeout")
                 ]
-            attempt.wait(LOOK_SECONDS)
+            yield attempt.sentinels
         return []
 
     def _excuse_starts(self, attempt: Attempt) -> None:
@@ -154,14 +190,6 @@ class Supervisor:
                 self.starts = None
 
 
-def _use_less_memory(trunk: StoredTrunk, placement: Placement) -> bool:
-    """Halves the micro-batch, and at one example recomputes activations."""
-    smallest, recomputing = placement.micro_batch == 1, placement.activation_checkpointing
-    if smallest and recomputing:
-        return False
-    limits = {
-        "micro_batch": -(-placement.micro_batch // 2),
-        "activation_checkpointing": recomputing or smallest,
-    }
-    trunk.write("memory", {"ranks": placement.ranks, **limits})
-    return True
+def _can_shard(run: StoredRun) -> bool:
+    """Muon needs whole matrices."""
+    return not run.command and run.spec.train.optimizer != "muon"

@@ -4,21 +4,27 @@ import signal
 import sys
 import time
 from contextlib import ExitStack
+from multiprocessing.connection import wait
 
 from scaling.launch import local, slurm
 from scaling.launch.failures import is_disk_full
 from scaling.launch.mirrors import Mirrors
 from scaling.launch.nodes import Noticeboard
-from scaling.launch.supervisor import Supervisor
+from scaling.launch.supervisor import Supervisor, Watch
 from scaling.sweep.folder import StoredTrunk, SweepFolder
-from scaling.sweep.queue import Order
+from scaling.sweep.queue import Order, WorkerOptions
 
 PATIENCE_SECONDS = 600
 """For another pool to hand a trunk over, and for room on a full disk."""
 REQUEUE_STATUS = 99
+LOOK_SECONDS = 1
+"""Between looks at the shared folder for a changed order."""
+CLAIM_SECONDS = 30
+"""Between looks for another trunk, while a shared GPU has room for one."""
 
 
-def work(sweep: str, pool_name: str, local_gpus: list[str]) -> None:
+def work(sweep: str, pool_name: str, options: WorkerOptions, local_gpus: dict[str, str]) -> None:
+    """`local_gpus` gives each id's UUID, where no scheduler hands the GPUs out."""
     import submitit
 
     job, folder = submitit.JobEnvironment(), SweepFolder.open(sweep)
@@ -27,7 +33,7 @@ def work(sweep: str, pool_name: str, local_gpus: list[str]) -> None:
         return
     board = Noticeboard(folder.pool(pool_name), job.job_id, pool.nodes)
     starts = None if pool.host else slurm.starts_file(folder.pool(pool_name), job.raw_job_id)
-    supervisor = Supervisor(folder, pool_name, pool, job.job_id, board, starts)
+    supervisor = Supervisor(folder, pool_name, pool, job.job_id, board, starts, options)
     # submitit's handlers save on one rank only, ignore SIGTERM, and give up after three time-outs.
     for number in (signal.SIGUSR2, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, supervisor.stop)
@@ -38,8 +44,12 @@ def work(sweep: str, pool_name: str, local_gpus: list[str]) -> None:
     with ExitStack() as held:
         if local_gpus and pool.on_gpu:
             count = pool.ranks_per_node
-            held.push(local.take_gpus(folder, local_gpus, count, lambda: supervisor.stopping))
-        Worker(supervisor).serve()
+            held.push(local.take_gpus(local_gpus, count, lambda: supervisor.stopping))
+        try:
+            Worker(supervisor).serve()
+        finally:
+            if supervisor.broken_node and starts:
+                slurm.avoid_node(starts, supervisor.broken_node)
     if supervisor.stopping and starts:
         sys.exit(REQUEUE_STATUS)
 
@@ -49,6 +59,9 @@ class Worker:
         self.supervisor, self.folder, self.name = supervisor, supervisor.folder, supervisor.name
         self.meter = supervisor.meter
         self.mirrors = Mirrors(self.folder)
+        self.training: dict[str, Watch[None]] = {}
+        """By trunk: one, or several that share the GPU."""
+        self.next_claim = 0.0
         self.closed_orders: set[str] = set()
         # What this job held when it was killed comes first: nobody else can take it.
         self.held = {
@@ -57,36 +70,65 @@ class Worker:
 
     def serve(self) -> None:
         self.meter.start()
-        while not self.supervisor.stopping:
-            try:
-                if not self._serve_next():
-                    break
-            except OSError as error:
-                if not is_disk_full(error) or self.supervisor.wait_for_disk() > PATIENCE_SECONDS:
-                    raise
+        try:
+            while self._serve_despite_a_full_disk():
+                pass
+        finally:
+            for training in self.training.values():
+                training.close()
         self.supervisor.board.post(None, finished=True)
         self.mirrors.finish(hurry=self.supervisor.stopping)
         self.meter.write(left=True)
 
-    def _serve_next(self) -> bool:
+    def _serve_despite_a_full_disk(self) -> bool:
         """False when nothing is left for this worker to do."""
-        self.meter.write_if_due()
-        claimed = self._claim()
-        if claimed is None:
-            # Either a submit that adds work sees this mark and sends new workers, or the look
-            # below sees its orders.
-            self.meter.write(left=True)
-            if (claimed := self._claim()) is None:
+        try:
+            self._take_trunks()
+            if not self.training:
                 return False
-            self.meter.write()
-        trunk, order = claimed
+            self._look_at_trunks()
+        except OSError as error:
+            if not is_disk_full(error) or self.supervisor.wait_for_disk() > PATIENCE_SECONDS:
+                raise
+        return True
+
+    def _take_trunks(self) -> None:
+        if self.supervisor.stopping or (self.training and time.monotonic() < self.next_claim):
+            return
+        self.next_claim = time.monotonic() + CLAIM_SECONDS
+        if not self.training:
+            self.meter.write_if_due()
+        while len(self.training) < self.supervisor.options.trunks_per_gpu:
+            claimed = self._claim()
+            if not (claimed or self.training):
+                # Either a submit that adds work sees this mark and sends new workers, or the look
+                # below sees its orders.
+                self.meter.write(left=True)
+                if claimed := self._claim():
+                    self.meter.write()
+            if not claimed:
+                return
+            self.training[claimed[0].name] = self._train(*claimed)
+
+    def _look_at_trunks(self) -> None:
+        sentinels, ended = [], False
+        for name in list(self.training):
+            training = self.training.pop(name)  # It stays out if it raises.
+            if (running := next(training, None)) is None:
+                ended, self.next_claim = True, 0
+            else:
+                self.training[name] = training
+                sentinels += running
+        if not ended:
+            wait(sentinels, LOOK_SECONDS if sentinels else 0)
+
+    def _train(self, trunk: StoredTrunk, order: Order) -> Watch[None]:
         try:
             with self.mirrors.following(trunk, order):
-                if cause := self.supervisor.see_through(trunk, order):
+                if cause := (yield from self.supervisor.see_through(trunk, order)):
                     trunk.write("failure", {"order": order.id, "cause": cause})
         finally:
             trunk.release(self.name)
-        return True
 
     def _orders(self) -> dict[str, Order]:
         return {
@@ -99,7 +141,8 @@ class Worker:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not self.supervisor.stopping and time.monotonic() < deadline:
             awaiting_handover, orders = False, self._orders()
-            for name in sorted(orders, key=lambda name: name not in self.held):
+            free = [name for name in orders if name not in self.training]
+            for name in sorted(free, key=lambda name: name not in self.held):
                 trunk, order = self.folder.trunk(name), orders[name]
                 if (holder := trunk.holder()) and holder != self.name:
                     awaiting_handover |= not holder.startswith(f"{order.pool}/")
@@ -108,7 +151,7 @@ class Worker:
                     trunk.release(self.name)
                 elif trunk.claim(self.name):
                     return trunk, order
-            if not awaiting_handover:
+            if self.training or not awaiting_handover:
                 break
             time.sleep(1)
         return None

@@ -1,5 +1,8 @@
 """The families. Each maps tokens [batch, length] to logits [batch, length, vocabulary]."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -30,13 +33,16 @@ class LanguageModel(nn.Module):
     def embed(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.embedding)
 
-    def logits(self, states: Tensor) -> Tensor:
+    def head_inputs(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The two factors of the logits: states [..., width] and a matrix [vocabulary, width]."""
         if self.spec.head_transform:
             states = self.head_norm(F.gelu(self.head_transform(states)).type_as(states))
-        matrix = self.embedding if self.head is None else self.head
-        if torch.compiler.is_compiling() and (spare := -len(matrix) % 64):
-            # A vocabulary such as GPT-2's 50,257 would get a GPU's slow, unaligned kernels.
-            return F.linear(states, F.pad(matrix, (0, 0, 0, spare)))[..., :-spare]
+        return states, self.embedding if self.head is None else self.head
+
+    def logits(self, states: Tensor) -> Tensor:
+        states, matrix = self.head_inputs(states)
+        if states.is_cuda and torch.is_grad_enabled():
+            return F.linear(states, kernels.aligned(matrix))[..., : len(matrix)]
         return kernels.linear(states, matrix)
 
     def encode(self, source: Tensor | None, source_mask: Tensor | None) -> Tensor | None:
@@ -50,10 +56,18 @@ class LanguageModel(nn.Module):
         raise NotImplementedError
 
     def forward(
-        self, inputs: Tensor, source: Tensor | None = None, source_mask: Tensor | None = None
-    ) -> Tensor:
-        """`source_mask`: [batch, source length], false at padding. Inputs pad on the right."""
-        return self.logits(self.states(inputs, self.encode(source, source_mask), source_mask, None))
+        self,
+        inputs: Tensor,
+        source: Tensor | None = None,
+        source_mask: Tensor | None = None,
+        head: Callable[[Tensor, Tensor], Any] | None = None,
+    ) -> Any:
+        """`source_mask`: [batch, source length], false at padding. Inputs pad on the right.
+
+        Given a `head`, this returns what it makes of `head_inputs`, in place of the logits.
+        """
+        states = self.states(inputs, self.encode(source, source_mask), source_mask, None)
+        return head(*self.head_inputs(states)) if head else self.logits(states)
 
 
 class Decoder(LanguageModel):
@@ -108,6 +122,14 @@ FAMILIES: dict[str, type[LanguageModel]] = {
 def build_model(spec: ModelSpec) -> nn.Module:
     """A new model, initialised from torch's global generator."""
     return instantiate(spec) if spec.custom else FAMILIES[spec.family](spec)
+
+
+def has_plain_head(model: nn.Module) -> bool:
+    """Whether its `forward` takes a `head`. A user's class may make its logits in its own way."""
+    return all(
+        getattr(type(model), name, None) is getattr(LanguageModel, name)
+        for name in ("forward", "logits")
+    )
 
 
 def checkpoint_activations(model: nn.Module) -> None:

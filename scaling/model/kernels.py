@@ -1,10 +1,9 @@
-"""The two operations that take a model's time. GPUs and compiled code get torch's own kernels.
+"""The operations that take a model's time. GPUs and compiled code get torch's own kernels.
 
 On a CPU, torch's defaults are slow in two cases that small sweeps spend most of their time in.
 """
 
 import math
-import platform
 from typing import Any
 
 import torch
@@ -12,11 +11,13 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.flop_counter import flop_registry, register_flop_formula
 
-_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
+_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
 _ONEDNN_MIN_PRODUCTS = 4_000_000
 _ONEDNN_WEIGHTS = 500_000
 """From this size oneDNN repays its overhead even on the single row that decoding has."""
-_PLAIN_ATTENTION_MAX_KEYS = 256
+PLAIN_ATTENTION_MAX_KEYS = 256
 
 
 def _eager_cpu(x: Tensor) -> bool:
@@ -24,17 +25,34 @@ def _eager_cpu(x: Tensor) -> bool:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. In fp32 that calls MKL, which runs at half of oneDNN's speed on AMD's CPUs."""
-    if (
+    """`F.linear`. In fp32 that calls MKL, which leaves AVX-512 unused on AMD's CPUs, and so runs
+    at half of oneDNN's speed. Without AVX-512, oneDNN gains nothing."""
+    if _suits_onednn(x, weight):
+        product = _OneDnnProduct.apply(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
+        return product if bias is None else product + bias
+    return F.linear(x, weight, bias)
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` for two matrices, by the same kernels as `linear`, with no gradient."""
+    return _times_transposed(left, right.T) if _suits_onednn(left, right.T) else left @ right
+
+
+def aligned(matrix: Tensor) -> Tensor:
+    """With rows of zeros added on a GPU, where a vocabulary such as GPT-2's 50,257 would get slow,
+    unaligned kernels."""
+    spare = -len(matrix) % 64
+    return F.pad(matrix, (0, 0, 0, spare)) if spare and matrix.is_cuda else matrix
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
         _ONEDNN
         and _eager_cpu(x)
         and x.dtype == torch.float32
         and (x.numel() * len(weight) >= _ONEDNN_MIN_PRODUCTS or weight.numel() >= _ONEDNN_WEIGHTS)
         and not torch.is_autocast_enabled("cpu")
-    ):
-        product = _OneDnnProduct.apply(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
-        return product if bias is None else product + bias
-    return F.linear(x, weight, bias)
+    )
 
 
 def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
@@ -66,10 +84,12 @@ def attention(
 ) -> Tensor:
     """Each is [batch, heads, length, head size]. `mask` is true where allowed, or a bias."""
     group = query.shape[1] // key.shape[1]
-    short = key.shape[2] <= _PLAIN_ATTENTION_MAX_KEYS
+    short = key.shape[2] <= PLAIN_ATTENTION_MAX_KEYS
     plain = _eager_cpu(query) and query.dtype == torch.bfloat16 and short
-    # Not every GPU kernel that takes a mask also takes grouped heads.
-    if group > 1 and (plain or mask is not None):
+    # The GPU kernel that takes a mask or fp32 does not take grouped heads.
+    if group > 1 and (
+        plain or mask is not None or (query.dtype == torch.float32 and query.is_cuda)
+    ):
         key, value, group = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1), 1
     if not plain:
         return F.scaled_dot_product_attention(

@@ -1,4 +1,4 @@
-"""Parameters, FLOPs and activation memory in closed form.
+"""Parameters and FLOPs in closed form.
 
 FLOPs are those of matrix products alone: 2 for each multiply-add, and a backward pass at twice
 the forward. Attention is charged for the query-key pairs that its pattern allows.
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from scaling.spec.model import RELATIVE_BUCKETS, ModelSpec, ParamCounts
 
-__all__ = ["ParamCounts", "activation_bytes", "count_params", "training_flops"]
+__all__ = ["ParamCounts", "count_params", "training_flops"]
 
 
 def count_params(spec: ModelSpec) -> ParamCounts:
@@ -115,32 +115,3 @@ def visible_pairs(spec: ModelSpec, length: Any, decoder: bool) -> Any:
         backward -= ahead_of_band(length) - ahead_of_band(spec.global_tokens)
     # Every pattern is symmetric where it may look ahead.
     return backward if decoder or spec.attention == "causal" else 2 * backward - length
-
-
-def activation_bytes(
-    spec: ModelSpec, input_length: float, source_length: float = 0, checkpointed: bool = False
-) -> float:
-    """An estimate of one example's peak under bf16 autocast, uncompiled, with its logits."""
-    width = spec.width
-    # The logits in bf16, their log-softmax in fp32, and the gradient of each.
-    logits = 12 * input_length * spec.vocab_size
-    # A norm keeps its input and its output in fp32; the next product keeps a bf16 copy.
-    norm = (10 if spec.norm == "rmsnorm" else 6) * width
-    attention = norm + 4 * (width + spec.kv_width)
-    attention += (8 * spec.qk_norm + 2 * (spec.positions == "rotary")) * (width + spec.kv_width)
-    feed_forward = norm + {"swiglu": 8, "relu": 2}.get(spec.activation, 4) * spec.ff_width
-    masks = 2 * width if spec.dropout else 0
-
-    def stack(depth: int, length: float, memory_length: float) -> float:
-        block = length * (attention + feed_forward + masks)
-        if spec.family == "lstm":
-            block = length * 24 * width
-        if spec.positions == "relative":
-            block += 4 * spec.heads * length**2
-        if memory_length:
-            block += length * attention + memory_length * (2 * width + 8 * spec.kv_width)
-        blocks = block + depth * length * 4 * width if checkpointed else depth * block
-        return blocks + length * norm
-
-    encoder = stack(spec.encoder_depth, source_length, 0) if spec.encoder_depth else 0
-    return logits + encoder + stack(spec.depth, input_length, source_length)

@@ -6,6 +6,10 @@ from typing import NamedTuple
 from scaling_base.errors import UserError, suggest
 
 
+class BrokenGpuError(RuntimeError):
+    """A node's GPU or driver is at fault, so the same run may well train on another node."""
+
+
 class Gpu(NamedTuple):
     name: str
     peak_flops: float
@@ -20,6 +24,7 @@ GPUS = {
         Gpu("a100-40gb", 312e12, 40e9),
         Gpu("h100", 989e12, 80e9),
         Gpu("h100-pcie", 756e12, 80e9),
+        Gpu("gh200", 989e12, 96e9),
         Gpu("h200", 989e12, 141e9),
         Gpu("b200", 2250e12, 180e9),
         Gpu("l40s", 362e12, 48e9),
@@ -27,18 +32,48 @@ GPUS = {
     )
 }
 ASSUMED_GPU = GPUS["h100"]
-USABLE_MEMORY = 0.85
 BUSY_TOKENS = 16_384
 """With fewer tokens than this in a step, a GPU mostly waits for the others."""
 LARGE_MODEL_MFU = 0.45
 WIDTH_AT_HALF_MFU = 256
 
 
+_MIG_SLICE = re.compile(r"(?<![a-z0-9])([1-7])g[._](\d+)gb")
+_MEMORY = re.compile(
+    r"(?<![a-z0-9])(\d{1,3}) ?(?:gi?b?)(?![a-z0-9])|(?<=100[-_])(40|80)(?![a-z0-9])"
+)
+MIG_SLICES = 7
+GH200_LARGEST_BYTES = 144e9
+
+
 def match_gpu(text: str) -> Gpu | None:
-    """The GPU that a driver's or a site's name means, as in `NVIDIA A100-SXM4-40GB`."""
-    words = set(re.split(r"[^a-z0-9]+", text.lower().replace("gh200", "h200")))
+    """The GPU that a driver's or a site's name means, as in `NVIDIA A100-SXM4-40GB`, `a100_40g`
+    or `h100_3g.40gb`. Its own name means the same GPU."""
+    words = set(re.split(r"[^a-z0-9]+", text.lower()))
     matches = [gpu for name, gpu in GPUS.items() if words.issuperset(name.split("-"))]
-    return max(matches, key=lambda gpu: len(gpu.name), default=None)
+    gpu = max(matches, key=lambda gpu: len(gpu.name), default=None)
+    if not (gpu and (memory := memory_in_name(text))):
+        return gpu
+    family = gpu.name.partition("-")[0]
+    if part := _MIG_SLICE.search(text.lower()):
+        name = f"{family}-{part[1]}g.{part[2]}gb"
+        return Gpu(name, GPUS[family].peak_flops * int(part[1]) / MIG_SLICES, memory)
+    # A figure above the GPU's own is the host's memory, as in `GH200 480GB`.
+    if memory < gpu.memory_bytes or (family, memory) == ("gh200", GH200_LARGEST_BYTES):
+        return Gpu(f"{gpu.name}-{memory / 1e9:.0f}gb", gpu.peak_flops, memory)
+    return gpu
+
+
+def memory_in_name(text: str) -> float | None:
+    """Bytes, from a name such as `v100_32g` or `1g.10gb`."""
+    if part := _MIG_SLICE.search(text.lower()):
+        return int(part[2]) * 1e9
+    sizes = [int(with_unit or bare) for with_unit, bare in _MEMORY.findall(text.lower())]
+    return min(sizes, default=0) * 1e9 or None
+
+
+def is_mig_slice(text: str) -> bool:
+    return bool(_MIG_SLICE.search(text.lower()))
 
 
 def find_gpu(text: str) -> Gpu:
@@ -51,11 +86,3 @@ def assumed_mfu(params: float, width: int | None = None) -> float:
     """Stands until a pilot or a finished run has measured the real speed."""
     size = width or 2 * params ** (1 / 3)
     return LARGE_MODEL_MFU * size / (size + WIDTH_AT_HALF_MFU)
-
-
-def state_bytes(params: int, zero_stage: int, ranks: int, checkpointed: bool = False) -> float:
-    """On each GPU. Weights, gradients and Adam's two moments are fp32, and autocast keeps a bf16
-    copy unless it is recomputed; ZeRO shards the moments with a master copy, then the gradients,
-    then the weights."""
-    whole, sharded = {0: (16, 0), 1: (8, 16), 2: (4, 16), 3: (0, 20)}[zero_stage]
-    return params * (whole + 2 * (not checkpointed) + sharded / ranks)

@@ -86,6 +86,7 @@ class Speed(Contents):
     flops_per_second: PositiveFloat
     seconds_per_step: float
     startup_seconds: float
+    gpu_busy: float | None = None
 
 
 class Failure(Contents):

@@ -43,6 +43,10 @@ class ResourceSettings(Record):
     activation_checkpointing: bool | None = None
     compile: bool | None = None
     """torch.compile; on for GPUs unless set."""
+    self_check: bool = True
+    """Hold a trunk's compiled bf16 loss and gradients against plain fp32 before it trains."""
+    trunks_per_gpu: Annotated[Count, Field(le=64)] | None = None
+    """How many small trunks share one GPU. Unless set, `plan` chooses once a pilot has run."""
     finish_within: Duration = 24 * 3600
     """A trunk that would take longer gets more GPUs, as far as they help."""
     checkpoint_every: Duration = 600

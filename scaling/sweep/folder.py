@@ -1,7 +1,6 @@
 """The sweep folder: where each file is, and who writes it. docs/sweep-folder.md has the layout."""
 
 import errno
-import fcntl
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +15,7 @@ from scaling.sweep.contents import NOTES, Contents, Description, Marker, Result
 from scaling.sweep.queue import Order, Queue
 from scaling.sweep.settings_file import validate
 from scaling_base.errors import UserError, errors_in, suggest, unknown_version
-from scaling_base.files import write_atomically
+from scaling_base.files import lease, write_atomically
 
 FORMAT = 1
 MARKER = "sweep.json"
@@ -241,8 +240,7 @@ class SweepFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """For the commands that change the queue. Workers never need it."""
-        with (self.path / ".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with lease(self.path / ".lease"):
             yield
 
     def pool(self, name: str) -> Path:
@@ -250,6 +248,10 @@ class SweepFolder:
 
     def code(self, name: str) -> Path:
         return self.path / "code" / name
+
+    @property
+    def compiled(self) -> Path:
+        return self.path / "compiled"
 
     def names_in(self, subfolder: str) -> list[str]:
         try:

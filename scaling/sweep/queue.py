@@ -4,28 +4,10 @@ from pathlib import Path
 
 from pydantic import PositiveFloat, model_validator
 
+from scaling.spec.placement import Allocation, Placement
 from scaling.spec.record import Record
 from scaling.sweep.file import WandbSettings
 from scaling_base.errors import UserError
-
-
-class Allocation(Record):
-    nodes: int
-    ranks_per_node: int
-    """One process for each GPU."""
-
-    @property
-    def ranks(self) -> int:
-        return self.nodes * self.ranks_per_node
-
-
-class Placement(Allocation):
-    """How one trunk uses the hardware."""
-
-    zero_stage: int
-    micro_batch: int
-    activation_checkpointing: bool
-    compile: bool
 
 
 class Pool(Allocation):
@@ -41,6 +23,13 @@ class Pool(Allocation):
     """The CPU threads that each rank may use."""
     stop_within_seconds: float
     """How long a run has to save itself once the time limit's signal comes."""
+
+
+class WorkerOptions(Record):
+    """What a pool's workers are told when they are submitted. It is part of the pool's name."""
+
+    trunks_per_gpu: int = 1
+    self_check: bool = True
 
 
 class Order(Record):

@@ -3,7 +3,8 @@
 import errno
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,28 @@ KEPT = 2
 class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
     tally: dict[str, Any]
+
+
+class BackgroundWriter:
+    """Runs one write at a time while training goes on. Its error is raised at the next look."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def start(self, write: Callable[[], None]) -> None:
+        self.wait()
+        self._writing = self._thread.submit(write)
+
+    def is_busy(self) -> bool:
+        if self._writing and self._writing.done():
+            self.wait()
+        return self._writing is not None
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:

@@ -5,9 +5,12 @@ import math
 import platform
 import shutil
 import time
+from collections import deque
+from collections.abc import Callable
 from importlib.metadata import version
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 
 from scaling.data.batches import GlobalBatch, training_batches, validation_sets
@@ -15,96 +18,147 @@ from scaling.spec.counts import training_flops
 from scaling.spec.schedule import learning_rate
 from scaling.sweep.folder import CURVE_COLUMNS, Json, StoredRun, StoredTrunk
 from scaling.sweep.queue import Order
-from scaling.train import checkpoints, state
-from scaling.train.checkpoints import Checkpoint, checkpoint_path, checkpoints_in
-from scaling.train.engine import Engine
+from scaling.train import checkpoints
+from scaling.train.checkpoints import BackgroundWriter, Checkpoint, checkpoint_path, checkpoints_in
 from scaling.train.ranks import Ranks
 from scaling.train.speed import Speedometer
+from scaling.train.step import Trainer
 from scaling.train.tally import Tally, is_logged
 from scaling_base.files import remove_half_written
 
 STRETCH_SECONDS, STRETCH_STEPS = 0.25, 16
-"""The most that a device works between two looks at the loss, each of which stalls it."""
+"""The most that a device works between two looks at the loss."""
 REPORT_SECONDS, SLOWEST_REPORT_SECONDS = 2, 60
 REPORT_SHARE = 0.01
-"""Of the time. Reporting stalls every rank, and a shared file system can be slow."""
-PILOT_SECONDS = 20
+"""Of the time. A shared file system can be slow, and every rank waits for the one that reports."""
+PILOT_SECONDS, PILOT_STEPS = 20, 200
+SHORTEST_GPU_PILOT_SECONDS = 8
+"""The driver says how busy the GPU is about once a second, and is asked at each report."""
 
 
 class Supervisor(Protocol):
     def beat(self) -> None: ...
     def note_saved(self) -> None: ...
     def wants_stop(self) -> bool: ...
+    def gpu_share(self) -> float: ...
+
+
+class Stretch(NamedTuple):
+    """A few steps that the device has been given, and may still be working on."""
+
+    end: int
+    sizes: list[tuple[int, int, float]]
+    """Each step's targets, tokens and FLOPs."""
+    launched_at: float
+    read: Callable[[], list[float]]
+    """Each step's summed loss, and then the first rank's decisions."""
 
 
 class Training:
     """One run, from the furthest checkpoint that it can use."""
 
     def __init__(
-        self, run: StoredRun, trunk: StoredTrunk, order: Order, ranks: Ranks, supervisor: Supervisor
+        self,
+        run: StoredRun,
+        trunk: StoredTrunk,
+        order: Order,
+        ranks: Ranks,
+        supervisor: Supervisor,
+        setup_seconds: float,
     ) -> None:
         self.run, self.trunk, self.order = run, trunk, order
         self.ranks, self.supervisor = ranks, supervisor
         self.spec, self.train = run.spec, run.spec.train
-        self.counted_at = self.saved_at = self.report_due = time.monotonic()
+        self.saved_at = self.read_at = self.report_due = time.monotonic()
+        self.counted_at = self.saved_at - setup_seconds
         self.batches = training_batches(self.spec.data, self.train.batch_tokens, self.train.seed)
-        self.speed = Speedometer(ranks)
+        self.speed = Speedometer(ranks, setup_seconds)
+        self.writer = BackgroundWriter()
         self.stretch_steps = 1
+        self.unread: deque[Stretch] = deque()
         self.counted_lengths = b"", b""
         checkpoint = self._furthest_checkpoint()
         self.tally = Tally(**checkpoint.tally) if checkpoint else Tally()
-        self.engine = Engine(self.spec, order.placement, ranks, checkpoint and checkpoint.tensors)
+        self.trainer = Trainer(self.spec, order.placement, ranks, checkpoint and checkpoint.tensors)
         if checkpoint:
-            state.restore_moments(self.engine, checkpoint.tensors, self.batches.at(0))
+            self.trainer.restore_moments(checkpoint.tensors, self.tally.step, self.batches.at(0))
         self._say(
             f"{run.name}: from step {self.tally.step} of {self.train.steps}, with {order.placement}"
         )
 
-    def complete(self) -> bool:
+    def complete(self, once_compiled: Callable[[], None]) -> bool:
         """Trains to the end and records the result. False if it had to stop first."""
         self._report()
         while self.tally.step < self.train.steps:
             stop, checkpoint_due = self._train_stretch()
+            if self.ranks.first and not self.speed.steps:
+                once_compiled()
             if cause := self.tally.divergence():
                 self._record({"state": "diverged", "cause": cause})
                 return True
-            if self.tally.step == self.train.branch_step and self.train.shares_trunk:
+            # With a stretch unread, the weights are ahead of the tally.
+            at_branch = self.tally.step == self.train.branch_step and not self.unread
+            if at_branch and self.train.shares_trunk:
                 self._save(as_branch_point=True)
             elif stop or checkpoint_due:
                 self._save(as_branch_point=False)
-            if stop or time.monotonic() > self.report_due:
-                self._report()
             if stop:
+                self.writer.wait()
+                self._report()
                 return False
+            if time.monotonic() > self.report_due:
+                self._report()
         self._record(self._evaluate())
         return True
 
     def _train_stretch(self) -> tuple[bool, bool]:
-        """A few steps with no wait for the device. Returns whether to stop, and whether to save."""
-        began, first, branch = time.monotonic(), self.tally.step, self.train.branch_step
+        """Returns whether to stop, and whether to save.
+
+        A GPU gets its next stretch before the last one's losses are read, so that it never runs
+        dry. Before anything is saved or scored, all are read.
+        """
+        self.unread.append(stretch := self._launch_stretch())
+        warm = self.speed.startup_seconds is not None
+        pause = stretch.end in (self.train.branch_step, self.train.steps) or not warm
+        stop = save = False
+        while self.unread and not self.tally.divergence():
+            if self.ranks.on_gpu and len(self.unread) == 1 and not (pause or stop or save):
+                break
+            decisions = self._read_stretch(self.unread.popleft())
+            stop, save = stop or decisions[0], save or decisions[1]
+        self.supervisor.beat()
+        return stop, save
+
+    def _launch_stretch(self) -> Stretch:
+        launched_at, branch = time.monotonic(), self.train.branch_step
+        first = self.unread[-1].end if self.unread else self.tally.step
         end = min(first + self.stretch_steps, branch if first < branch else self.train.steps)
         nats, sizes = [], []
         for step in range(first, end):
             batch = self.batches.at(step)
-            nats.append(self.engine.step(batch, step, learning_rate(self.train, step)))
+            nats.append(self.trainer.step(batch, step, learning_rate(self.train, step)))
             sizes.append((batch.target_tokens, batch.tokens, self._flops(batch)))
         # The first rank decides for all, in the same message that adds up the losses.
-        wishes = torch.tensor(self._wishes(), dtype=torch.float32, device=self.ranks.device)
-        *step_nats, stop, checkpoint_due, stretch_steps = self.ranks.add_up(
-            torch.cat([torch.stack(nats), wishes])
-        )
+        (decisions,) = self.ranks.on_device(np.array(self._decisions(), np.float32))
+        read = self.ranks.add_up_later(torch.cat([torch.stack(nats), decisions]))
+        return Stretch(end, sizes, launched_at, read)
+
+    def _read_stretch(self, stretch: Stretch) -> tuple[bool, bool]:
+        *step_nats, stop, save, stretch_steps = stretch.read()
         self.stretch_steps = int(stretch_steps)
-        _, tokens, flops = map(sum, zip(*sizes, strict=True))
-        self.speed.add(len(nats), tokens, flops, time.monotonic() - began)
-        for total, size in zip(step_nats, sizes, strict=True):
+        began, self.read_at = max(stretch.launched_at, self.read_at), time.monotonic()
+        _, tokens, flops = map(sum, zip(*stretch.sizes, strict=True))
+        share = self.supervisor.gpu_share()
+        self.speed.add(len(step_nats), tokens, flops, self.read_at - began, share)
+        self._count_time()
+        for total, size in zip(step_nats, stretch.sizes, strict=True):
             self.tally.add_step(total, *size)
             if self.tally.divergence():
                 break
             if is_logged(self.tally.step) or self.tally.step == self.train.steps:
                 lr = learning_rate(self.train, self.tally.step - 1)
                 self.tally.log(lr, self.speed.tokens_per_second, self.speed.mfu)
-        self.supervisor.beat()
-        return bool(stop), bool(checkpoint_due)
+        return bool(stop), bool(save)
 
     def _flops(self, batch: GlobalBatch) -> float:
         """Counted anew only when the lengths change, which for plain text is never."""
@@ -116,17 +170,20 @@ class Training:
             )
         return self.step_flops
 
-    def _wishes(self) -> tuple[bool, bool, int]:
+    def _decisions(self) -> tuple[bool, bool, int]:
         """Whether to stop, whether to save, and the steps in the next stretch."""
         if not self.ranks.first:
             return False, False, 0
-        checkpoint_due = time.monotonic() - self.saved_at > self.order.checkpoint_seconds
+        overdue = time.monotonic() - self.saved_at > self.order.checkpoint_seconds
+        checkpoint_due = not self.writer.is_busy() and overdue
         steps = self.speed.steps and int(STRETCH_SECONDS * self.speed.steps / self.speed.seconds)
         stop = self.supervisor.wants_stop() or self._pilot_is_over()
         return stop, checkpoint_due, min(max(1, steps), STRETCH_STEPS)
 
     def _pilot_is_over(self) -> bool:
-        return self.order.pilot and (self.speed.seconds > PILOT_SECONDS or self.speed.steps > 200)
+        speed, least_seconds = self.speed, SHORTEST_GPU_PILOT_SECONDS * self.ranks.on_gpu
+        enough = speed.steps > PILOT_STEPS and speed.seconds > least_seconds
+        return self.order.pilot and (enough or speed.seconds > PILOT_SECONDS)
 
     def _furthest_checkpoint(self) -> Checkpoint | None:
         path, checkpoint = None, None
@@ -148,25 +205,30 @@ class Training:
         return checkpoint
 
     def _save(self, as_branch_point: bool) -> None:
+        """Training waits only for the copy to host memory."""
         began = time.monotonic()
-        tensors = state.gather_weights(self.engine) | state.gather_moments(self.engine)
-        if self.ranks.first:
-            self._count_time()
-            folder = self.trunk.branch_points if as_branch_point else self.run.checkpoints
-            tally = {"run": self.run.name, **dataclasses.asdict(self.tally)}
-            checkpoints.save_checkpoint(
-                checkpoint_path(folder, self.tally.step), Checkpoint(tensors, tally)
-            )
+        self.writer.wait()  # The host may have room for only one copy.
+        tensors = self.trainer.weights() | self.trainer.moments()
+        self._count_time()
+        folder = self.trunk.branch_points if as_branch_point else self.run.checkpoints
+        path = checkpoint_path(folder, self.tally.step)
+        checkpoint = Checkpoint(tensors, {"run": self.run.name, **dataclasses.asdict(self.tally)})
+
+        def write() -> None:
+            checkpoints.save_checkpoint(path, checkpoint)
             checkpoints.prune(self.run.checkpoints)
+            self.supervisor.note_saved()
+
+        if self.ranks.first:
+            self.writer.start(write)
         self.saved_at = time.monotonic()
         self.speed.save_seconds = self.saved_at - began
-        self.supervisor.note_saved()
 
     def _evaluate(self) -> Json:
         result: Json = {"state": "done"}
         began = time.monotonic()
         for name, text in validation_sets(self.spec.data).items():
-            nats = self.engine.score(text)
+            nats = self.trainer.score(text)
             self.supervisor.beat()
             suffix = f"_{name}" if "loss" in result else ""
             result[f"loss{suffix}"] = nats / text.target_tokens
@@ -175,12 +237,14 @@ class Training:
         self.speed.score_seconds = time.monotonic() - began
         if self.tally.is_untrained(result["loss"]):
             return {"state": "diverged", "cause": "it ended worse than it began; lower train.lr"}
-        weights = state.gather_weights(self.engine)
+        self.writer.wait()
+        weights = self.trainer.weights()
         if self.ranks.first:
             checkpoints.save_tensors(self.run.weights, weights, {"format": "pt"})
         return result
 
     def _record(self, result: Json) -> None:
+        self.writer.wait()
         self._report()
         if self.ranks.first:
             self._count_time()
@@ -194,7 +258,7 @@ class Training:
             }
             self.run.finish({**result, **measured, "environment": self._environment()})
             shutil.rmtree(self.run.checkpoints, ignore_errors=True)
-        self.supervisor.note_saved()
+            self.supervisor.note_saved()
         self._say(f"{self.run.name}: {result}")
 
     def _report(self) -> None:
@@ -205,6 +269,8 @@ class Training:
         self.report_due = began + min(max(REPORT_SECONDS, pause), SLOWEST_REPORT_SECONDS)
 
     def _write_progress(self) -> None:
+        if self.unread:  # Otherwise the GPU has just stood still for us.
+            self.speed.sample_busy(self.supervisor.gpu_share())
         self.run.write_curve(self.tally.curve)
         loss = self.tally.curve[-1][CURVE_COLUMNS.index("loss")] if self.tally.curve else None
         self.trunk.write("progress", {"run": self.run.name, "step": self.tally.step, "loss": loss})
@@ -222,12 +288,14 @@ class Training:
                     "save_seconds": self.speed.save_seconds,
                     "score_seconds": self.speed.score_seconds,
                     "peak_gpu_bytes": self.speed.peak_gpu_bytes,
+                    "gpu_busy": self.speed.gpu_busy,
                 },
             )
 
     def _count_time(self) -> None:
         now = time.monotonic()
-        self.tally.gpu_seconds += (now - self.counted_at) * self.ranks.count
+        gpus = self.ranks.count * self.supervisor.gpu_share()
+        self.tally.gpu_seconds += (now - self.counted_at) * gpus
         self.counted_at = now
 
     def _environment(self) -> Json:

@@ -1,9 +1,9 @@
-"""AdamW, Muon for the blocks' matrices, and clipping."""
+"""AdamW, and Muon for the blocks' matrices."""
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from scaling.spec.training import TrainSpec
@@ -27,7 +27,7 @@ def build_optimizer(model: nn.Module, train: TrainSpec) -> Optimizer:
         for weights, decay in ((matrices, train.weight_decay), (vectors, 0.0))
         if weights
     ]
-    adamw = AdamW(groups, {"betas": (train.beta1, train.beta2)})
+    adamw = torch.optim.AdamW(groups, betas=(train.beta1, train.beta2), fused=True)
     if not for_muon:
         return adamw
     # With updates of AdamW's size, one learning rate and one decay serve both (Liu et al. 2025).
@@ -35,48 +35,22 @@ def build_optimizer(model: nn.Module, train: TrainSpec) -> Optimizer:
     return Together(adamw, muon)
 
 
-def clip_gradients(weights: list[nn.Parameter], most: float) -> None:
-    """`clip_grad_norm_` without its sorting by device, which outweighs a small model's sums."""
-    gradients = [weight.grad for weight in weights if weight.grad is not None]
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-    if not (norm.is_cpu and norm.item() + 1e-6 < most):  # Asking a GPU would stall it.
-        torch._foreach_mul_(gradients, (most / (norm + 1e-6)).clamp(max=1))
+def set_step_counts(optimizer: Optimizer, steps: int) -> None:
+    """A checkpoint holds one count of steps, where AdamW keeps one for each weight."""
+    for weight, state in optimizer.state.items():
+        if ADAM_MOMENTS[0] in state:
+            state["step"] = torch.full((), float(steps), device=weight.device)
 
 
-class AdamW(Optimizer):
-    """torch's fused kernel, without a counter for each weight, which costs more than the kernel
-    does in a small model. The caller sets each group's `lr`, and its `step`, counted from 1."""
-
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            if weights := [weight for weight in group["params"] if weight.grad is not None]:
-                self._update(weights, group)
-
-    @torch.no_grad()
-    def _update(self, weights: list[Tensor], group: dict[str, Any]) -> None:
-        states = [self.state[weight] for weight in weights]
-        for weight, state in zip(weights, states, strict=True):
-            if not state:
-                state.update({kind: torch.zeros_like(weight) for kind in ADAM_MOMENTS})
-        count = torch.full((), float(group["step"]), device=weights[0].device)
-        gradients: list[Any] = [weight.grad for weight in weights]
-        means, squares = ([state[kind] for state in states] for kind in ADAM_MOMENTS)
-        beta1, beta2 = group["betas"]
-        torch._fused_adamw_(
-            weights,
-            gradients,
-            means,
-            squares,
-            [],
-            [count] * len(weights),
-            lr=group["lr"],
-            beta1=beta1,
-            beta2=beta2,
-            weight_decay=group["weight_decay"],
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+def count_idle_step(optimizer: Optimizer) -> None:
+    """Keeps the count of a weight that got no gradient, such as an idle expert, with the rest."""
+    for group in optimizer.param_groups:
+        for weight in group["params"] if "betas" in group else ():
+            if weight.grad is None:
+                if not (state := optimizer.state[weight]):
+                    state.update({kind: torch.zeros_like(weight) for kind in ADAM_MOMENTS})
+                    state["step"] = torch.zeros((), device=weight.device)
+                state["step"] += 1
 
 
 class Together(Optimizer):

@@ -1,22 +1,24 @@
 """A sweep's runs as Weights & Biases runs: their ids, config, curves and results."""
 
 import csv
-import fcntl
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
+from filelock import SoftFileLease
+
 from scaling.spec.record import digest
 from scaling.sweep.file import WandbSettings
 from scaling.sweep.folder import Json, StoredRun, SweepFolder
 from scaling_base.errors import require
+from scaling_base.files import LEASE_SECONDS, lease
 
 POLL_SECONDS = 1
 START_SECONDS = 30
@@ -107,19 +109,18 @@ class Project:
             file.with_suffix(".wandb.synced").touch()
 
     def is_followed(self, run: StoredRun) -> bool:
+        turn = self._turn(run)
         try:
-            with self._turn(run, fcntl.LOCK_NB):
+            with turn.acquire(blocking=False):
                 return False
-        except BlockingIOError:
-            return True
+        except TimeoutError:  # Its holder may have died on another machine.
+            with suppress(FileNotFoundError):
+                return time.time() - Path(turn.lock_file).stat().st_mtime < LEASE_SECONDS
+            return False
 
-    @contextmanager
-    def _turn(self, run: StoredRun, flags: int = 0) -> Iterator[None]:
+    def _turn(self, run: StoredRun) -> SoftFileLease:
         """A job that is leaving, the one after it and a `sync` can all want the same run."""
-        (locks := self.files / ".locks").mkdir(parents=True, exist_ok=True)
-        with (locks / run.name).open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | flags)
-            yield
+        return lease(self.files / ".locks" / f"{run.name}.lease")
 
     def _start(self, run: StoredRun, scratch: str, **how: str) -> Any:
         remote = self.wandb.init(

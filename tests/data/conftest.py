@@ -32,26 +32,6 @@ def text_set(tmp_path_factory, documents, write_jsonl):
 
 
 @pytest.fixture(scope="session")
-def sentence_pairs():
-    rng = np.random.default_rng(0)
-    words = {"one": "eins", "two": "zwei", "five": "fünf", "twelve": "zwölf", "thirty": "dreißig"}
-    sentences = (rng.choice(list(words), rng.integers(1, 25)) for _ in range(3000))
-    return [
-        (f"{n} {' '.join(sentence)}", f"{n} {' '.join(map(words.get, sentence))}")
-        for n, sentence in enumerate(sentences)
-    ]
-
-
-@pytest.fixture(scope="session")
-def pair_set(tmp_path_factory, sentence_pairs):
-    folder = tmp_path_factory.mktemp("pairs")
-    for name, sentences in zip(("en", "de"), zip(*sentence_pairs, strict=True), strict=True):
-        (folder / name).write_text("\n".join(sentences), encoding="utf-8")
-    prepare_data([folder / "en", folder / "de"], folder / "set", vocab=300, pairs=True)
-    return folder / "set"
-
-
-@pytest.fixture(scope="session")
 def describe():
     def run(path=None, family="decoder", objective=None, context=16, **settings):
         return describe_data(DataSettings(path=path, **settings), family, objective, context)

@@ -20,6 +20,8 @@ class Paced(Decoder):
         super().__init__(spec)
         if (SWITCHES / "die-saving").exists():
             os.fsync = _die
+        if (SWITCHES / "slow-disk").exists():
+            os.fsync = _stall
 
     def forward(self, inputs, source=None, source_mask=None):
         if inputs.device.type != "meta":
@@ -29,11 +31,37 @@ class Paced(Decoder):
                 time.sleep(0.1)
             if (SWITCHES / "small-memory").exists() and len(inputs) > 3:
                 torch.empty(2**50)
+            if (SWITCHES / "tiny-memory").exists() and not hasattr(self.embedding, "ds_id"):
+                torch.empty(2**50)  # Unless ZeRO-3 shards the weights.
             if (SWITCHES / "bug").exists():
                 raise KeyError("a fault in the model")
             if (SWITCHES / "broken-gpu").exists():
                 raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
-        return super().forward(inputs, source, source_mask)
+        logits = super().forward(inputs, source, source_mask)
+        if (SWITCHES / "wrong-in-bf16").exists() and logits.dtype == torch.bfloat16:
+            return 2 * logits - logits.detach()  # The right values, and twice the gradient.
+        return logits
+
+
+class Idle(Decoder):
+    """Leaves a block out of some batches, as a router leaves out an expert."""
+
+    def forward(self, inputs, source=None, source_mask=None):
+        blocks = self.decoder.blocks
+        if self.training and not inputs.is_meta and inputs[0, 0] % 2:
+            self.decoder.blocks = blocks[:1]
+        logits = super().forward(inputs)
+        self.decoder.blocks = blocks
+        return logits
+
+
+def _stall(descriptor, fsync=os.fsync):
+    """Holds a checkpoint's write up for as long as the switch is on."""
+    while "step-" in Path(f"/proc/self/fd/{descriptor}").resolve().name:
+        if not (SWITCHES / "slow-disk").exists():
+            break
+        time.sleep(0.1)
+    fsync(descriptor)
 
 
 def _die(descriptor, fsync=os.fsync):
@@ -42,5 +70,6 @@ def _die(descriptor, fsync=os.fsync):
     if "step-" in path.name:
         os.truncate(path, path.stat().st_size // 2)
         (SWITCHES / "die-saving").unlink()
+        (path.parent / ".tmpA1b2C3").write_bytes(b"as safetensors leaves it")
         os.kill(os.getpid(), signal.SIGKILL)
     fsync(descriptor)

@@ -13,6 +13,9 @@ import pytest
 
 from scaling.launch.doctor import doctor
 from scaling.launch.node_checks import OLDEST_TORCH
+from scaling.launch.profile import ClusterProfile
+from scaling.launch.site_rules import site_warnings
+from scaling.sweep.settings_file import read_settings
 from tests.launch import watch
 
 
@@ -147,6 +150,23 @@ def test_a_time_limit_that_the_partition_does_not_allow(profile_file, own_traine
     assert diagnosis.findings[1].found == "ran on n1"
 
 
+def test_a_site_that_cancels_preempted_jobs_or_gives_whole_nodes(profile_file, own_trainer, place):
+    rules = "PartitionName=strict", "Nodes=n1", "PreemptMode=CANCEL", "OverSubscribe=EXCLUSIVE"
+    watch.run("scontrol", "create", *rules)
+    try:
+        profile = read_settings(profile_file(partition="strict", gpus_per_node=4), ClusterProfile)
+        warnings = {each.check: each.found for each in site_warnings(profile)}
+        watch.run("scontrol", "update", "PartitionName=strict", "OverSubscribe=NO")
+        diagnosis = doctor(profile_file(partition="strict"), place, own_trainer)
+    finally:
+        watch.run("scontrol", "delete", "PartitionName=strict")
+    assert "a run on one GPU holds 4" in warnings["whole nodes"]
+    (warning,) = (each for each in diagnosis.findings if each.state == "warning")
+    assert "is cancelled (PreemptMode=CANCEL), with about 5 s to save" in warning.found
+    assert diagnosis.ok
+    assert not site_warnings(read_settings(profile_file(gpus_per_node=4), ClusterProfile))
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_cancels_the_job(number, profile_file, place):
     command = [Path(sys.executable).with_name("scaling"), "doctor", "--cluster"]
@@ -160,4 +180,5 @@ def test_an_interrupt_cancels_the_job(number, profile_file, place):
 
 def test_the_oldest_torch_is_the_one_that_the_package_asks_for():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    assert f"torch>={OLDEST_TORCH}" in project["optional-dependencies"]["train"]
+    needed = project["optional-dependencies"]["train"]
+    assert any(each.startswith(f"torch>={OLDEST_TORCH},") for each in needed)

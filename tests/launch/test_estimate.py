@@ -6,6 +6,7 @@ import pytest
 from scaling.launch.estimate import plan
 from scaling.launch.profile import ClusterProfile
 from scaling.launch.submission import submit
+from scaling.spec.hardware import find_gpu
 from scaling.sweep.settings_file import read_settings
 from scaling_base.errors import UserError
 from tests.conftest import ROOT
@@ -52,6 +53,37 @@ def test_the_cluster_is_not_part_of_a_run_but_precision_is(large):
         == on_h100
     )
     assert large("10M", {"gpus_per_node": 0}).runs.run[0] != on_h100
+
+
+@pytest.mark.parametrize(
+    ("keys", "name", "gigabytes"),
+    [
+        ({"gpu_type": "gh200"}, "gh200", 96),
+        ({"gpu_type": "nvidia_gh200_480gb"}, "gh200", 96),
+        ({"gpu": "NVIDIA GH200 144G HBM3e"}, "gh200-144gb", 144),
+        ({"gpu_type": "a100_40g"}, "a100-40gb", 40),
+        ({"gpu_type": "a100-40"}, "a100-40gb", 40),
+        ({"gpu_type": "a100_80gb", "constraint": "512gb"}, "a100", 80),
+        ({"gpu_type": "a100", "constraint": "40gb"}, "a100", 40),
+        ({"gpu_type": "a100_3g.20gb"}, "a100-3g.20gb", 20),
+        ({"gpu_type": "1g.10gb", "gpu": "h100"}, "h100-1g.10gb", 10),
+        ({"gpu_type": "v100_32g"}, None, 32),
+        ({"gpu_type": "rtx4090", "gpu_memory": "24 GB"}, None, 24),
+    ],
+)
+def test_a_gpus_memory_follows_from_its_name(large, keys, name, gigabytes):
+    estimate = large("400M", {"gpus_per_node": 4, "time_limit": "24h"} | keys)
+    gpu = estimate.hardware.gpu
+    assert (gpu and gpu.name, estimate.hardware.gpu_bytes) == (name, gigabytes * 1e9)
+    assert estimate.runs.memory_bytes[0] <= 0.85 * gigabytes * 1e9
+    assert not gpu or find_gpu(gpu.name) == gpu
+
+
+def test_a_run_gets_one_mig_slice_at_its_share_of_the_speed(large):
+    whole, part = (large("124M", H100 | {"gpu_type": name}) for name in ("h100", "h100_1g.10gb"))
+    assert part.gpu_hours == pytest.approx(7 * whole.gpu_hours, rel=0.1)
+    with pytest.raises(UserError, match="does not fit"):
+        large("1B", H100 | {"gpu_type": "h100_1g.10gb"})
 
 
 @pytest.mark.parametrize(

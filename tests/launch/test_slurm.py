@@ -6,8 +6,10 @@ import sys
 import pytest
 
 from scaling.launch.cancelling import cancel
+from scaling.launch.ledger import usages
 from scaling.launch.progress import status
 from scaling.launch.submission import submit
+from scaling.sweep.folder import SweepFolder
 from scaling_base.errors import UserError
 from tests.launch import watch
 from tests.launch.watch import run
@@ -92,6 +94,16 @@ def test_jobs_on_one_node_get_their_own_gpus(sweep_file, profile_file, out):
 def test_gpus_that_torch_cannot_see_are_a_failure_and_not_a_slow_run(sweep_file, profile_file, out):
     rows = watch.train(sweep_file(), out, profile_file(gpus_per_node=4, cpus_per_gpu=1)).rows
     assert "install a GPU build of torch" in rows[0]["cause"]
+
+
+@pytest.mark.whole_cluster
+def test_a_job_that_is_given_a_whole_node_is_charged_for_it(sweep_file, profile_file, out):
+    sweep = sweep_file(
+        command=["sh", "-c", 'echo \'{"loss": 1}\' > "$0"', "{result}"],
+        grid={"params": "10K", "tokens": "20K"},
+    )
+    watch.train(sweep, out, profile_file(gpus_per_node=4, sbatch={"exclusive": True}))
+    assert [usage["gpus"] for usage in usages(SweepFolder(out))] == [4]
 
 
 def test_a_refused_job_names_the_reason_and_queues_nothing(sweep_file, profile_file, out):

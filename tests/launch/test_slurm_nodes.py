@@ -1,5 +1,7 @@
 """One run on two nodes of a real SLURM."""
 
+import os
+
 import pytest
 
 from scaling.launch.cancelling import cancel
@@ -27,6 +29,18 @@ def test_two_nodes_match_one_process_under_each_zero_stage(sweep_file, profile_f
         placement = SweepFolder(out).runs()[0].result()["environment"]["placement"]
         assert (placement["nodes"], placement["zero_stage"]) == (2, stage)
         assert "attempt ended" not in watch.log(out)
+
+
+def test_nothing_needs_flock(sweep_file, profile_file, cli, tmp_path, out):
+    """As on a Lustre that is mounted without it."""
+    source = tmp_path / "no_flock.c"
+    source.write_text("#include <errno.h>\nint flock() { errno = ENOSYS; return -1; }")
+    watch.run("gcc", "-shared", "-fPIC", source, "-o", tmp_path / "no_flock.so")
+    environment = os.environ | {"LD_PRELOAD": str(tmp_path / "no_flock.so")}
+    sweep = sweep_file(resources={"nodes": 2}, wandb={"project": "tiny", "mode": "offline"})
+    cli("submit", sweep, "--out", out, "--cluster", profile_file(), "--wait", env=environment)
+    assert len(watch.losses(out)) == 2
+    watch.until(lambda: len(list(out.glob("wandb/offline-run-*"))) == 2)
 
 
 def test_a_run_survives_a_killed_rank_and_moves_from_two_ranks_to_one(

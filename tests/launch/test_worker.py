@@ -1,6 +1,8 @@
 """What a worker does when a run goes wrong, on this machine."""
 
 import os
+import re
+import resource
 
 import pytest
 
@@ -20,6 +22,77 @@ def test_out_of_memory_shrinks_the_micro_batch_and_not_the_batch(paced, tmp_path
     assert watch.losses(out) == pytest.approx(watch.losses(tmp_path / "roomy"), abs=1e-5)
     placement = SweepFolder(out).runs()[0].result()["environment"]["placement"]
     assert placement["micro_batch"] == 2
+
+
+def test_out_of_memory_at_one_example_raises_the_zero_stage(paced, tmp_path, out):
+    same = {"grid": SHORT, "model": {"context": 32, "custom": "paced:Paced"}}
+    watch.train(paced(**same), tmp_path / "roomy")
+    (tmp_path / "tiny-memory").touch()
+    watch.train(paced(**same, resources={"gpus": 2, "zero_stage": 2, "micro_batch": 2}), out)
+    assert watch.losses(out) == pytest.approx(watch.losses(tmp_path / "roomy"), abs=1e-5)
+    placement = SweepFolder(out).runs()[0].result()["environment"]["placement"]
+    assert (placement["zero_stage"], placement["micro_batch"]) == (3, 2)
+    assert not placement["activation_checkpointing"]
+
+
+def test_ranks_that_cannot_save_are_given_up_after_three_tries(cli, sweep_file, out):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    resources = {"gpus": 2, "checkpoint_every": "0.01s"}
+    sweep = sweep_file(grid={"params": "20K", "tokens": "51.2K"}, resources=resources)
+    refusal = cli("submit", sweep, "--out", out, "--wait", ok=False, preexec_fn=limit_files)
+    assert "File too large" in refusal.stderr
+    assert watch.starts(out) == 3
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(paced, tmp_path, out):
+    sweep = paced(
+        grid={"params": "10K", "tokens": 51_200},
+        train={"batch_tokens": 256, "warmup_tokens": 2560, "schedule": "cosine"},
+        resources={"checkpoint_every": "0.01s"},
+    )
+    watch.train(sweep, tmp_path / "calm")
+    for switch in ("slow-disk", "slow"):
+        (tmp_path / switch).touch()
+    submit(sweep, out)
+    (scratch,) = watch.until(lambda: list(out.glob("runs/*/checkpoints/.*step-*")))
+    saved_step = int(scratch.stem[-9:])
+    watch.until(lambda: watch.step(out) > saved_step + 5)
+    (rank,) = watch.ranks(out)
+    (tmp_path / "hang").touch()
+    (tmp_path / "slow-disk").unlink()
+    watch.until(lambda: list(out.glob("runs/*/checkpoints/step-*")))
+    rank.kill()
+    for switch in ("slow", "hang"):
+        (tmp_path / switch).unlink()
+    watch.finish(out)
+    assert watch.starts(out) == 2
+    assert watch.curves(out) == watch.curves(tmp_path / "calm")
+
+
+def test_a_kill_during_a_save_leaves_no_scratch_file(paced, tmp_path, out):
+    (tmp_path / "die-saving").touch()
+    assert watch.train(paced(grid=SHORT, resources={}), out).counts == {"done": 2}
+    assert "attempt ended (killed)" in watch.log(out)
+    assert not list(out.glob("trunks/*/branch-points/.*"))
+
+
+def test_a_weight_that_some_steps_leave_idle_branches_exactly(paced, tmp_path, out):
+    model = {"context": 32, "custom": "paced:Idle"}
+    watch.train(paced(grid=SHORT | {"tokens": 20_480}, model=model), tmp_path / "alone")
+    watch.train(paced(grid=SHORT, model=model), out)
+    assert watch.losses(tmp_path / "alone").items() < watch.losses(out).items()
+
+
+def test_wrong_bf16_gradients_stop_a_trunk_before_it_trains(paced, tmp_path, out):
+    (tmp_path / "wrong-in-bf16").touch()
+    same = {"grid": SHORT, "train": {"batch_tokens": 256, "precision": "bf16"}}
+    same["train"]["warmup_tokens"] = 2560
+    cause = watch.train(paced(**same), out).rows[0]["cause"]
+    assert re.search(r"bf16 disagrees with plain fp32 \(the gradient of .* off by \d+%", cause)
+    assert watch.starts(out) == 0
+    assert watch.train(paced(**same, resources={"self_check": False}), out).counts == {"done": 2}
 
 
 def test_a_hung_run_is_restarted(paced, tmp_path, out):

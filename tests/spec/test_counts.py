@@ -3,13 +3,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from scaling.model import build_model, checkpoint_activations
+from scaling.model import build_model
 from scaling.model.patterns import visible
-from scaling.spec.counts import activation_bytes, count_params, training_flops, visible_pairs
+from scaling.spec.counts import count_params, training_flops, visible_pairs
 from scaling.spec.model import ModelSettings
 from scaling.spec.shapes import resolve_model
 from tests.model.specimens import CONTEXT, VOCAB, small_spec, specs, tokens
@@ -75,27 +74,3 @@ def test_arrays_of_lengths_give_the_sum():
     inputs, source = np.array([3, 20, 9], np.uint8), np.array([17, 1, 24], np.uint8)
     each = [training_flops(spec, int(a), int(b)) for a, b in zip(inputs, source, strict=True)]
     assert training_flops(spec, inputs, source) == sum(each)
-
-
-@pytest.mark.parametrize("preset", ["default", "gpt2-small", "transformer-base", "bert-base"])
-@pytest.mark.parametrize("checkpointed", [False, True])
-def test_activation_memory_covers_what_autograd_keeps(preset, checkpointed):
-    # Longer than the CPU's plain attention takes, so that the fused kernel runs as on a GPU.
-    spec = small_spec(preset=preset, width=64, depth=4, context=260, dropout=0)
-    model, kept = build_model(spec), {}
-    if checkpointed:
-        checkpoint_activations(model)
-
-    def keep(x):
-        kept[x.untyped_storage().data_ptr()] = x
-        return x
-
-    source = [tokens(4, 260)] if spec.family == "encoder-decoder" else []
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x), torch.autocast("cpu"):
-        F.cross_entropy(model(tokens(4, 260), *source).flatten(0, 1), tokens(4, 260).flatten())
-    measured = sum(x.untyped_storage().nbytes() for x in kept.values()) / 4
-    estimate = activation_bytes(spec, 260, 260 * len(source), checkpointed)
-    if checkpointed:
-        assert measured < estimate < activation_bytes(spec, 260, 260 * len(source)) / 2
-    else:
-        assert estimate == pytest.approx(measured, rel=0.15)

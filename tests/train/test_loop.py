@@ -51,8 +51,9 @@ def plain_loop(spec):
         ({"optimizer": "muon", "schedule": "cosine"}, {}, 1e-3),  # Muon works in bf16.
         ({"precision": "bf16"}, {"gpus": 2, "zero_stage": 2}, 1e-2),
         ({}, {"gpus": 2, "zero_stage": 3}, 1e-5),
+        ({"label_smoothing": 0.1}, {"compile": True, "micro_batch": 4}, 1e-5),
     ],
-    ids=["adamw", "muon", "bf16-two-ranks", "zero-3"],
+    ids=["adamw", "muon", "bf16-two-ranks", "zero-3", "compiled"],
 )
 def test_the_loss_is_a_plain_loops(sweep_file, tmp_path, train, resources, tolerance):
     settings = {"batch_tokens": 256, "warmup_tokens": 2560, "weight_decay": 0.1} | train
