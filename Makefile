@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-cuda lint
 
 demo: .venv/installed
 	$(BIN)/scaling demo --out demo
@@ -9,13 +9,24 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -n 3 --dist loadfile
 
+test-cuda: .venv-cuda/installed
+	tests/null_gpu/run .venv-cuda pytest -n 2 tests/cuda
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The package allows a range of torch versions; development and CI use one.
+# The oldest torch that the package allows, with the newest of everything else.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev]"
+	touch $@
+
+# The newest torch, built for CUDA, with the oldest of everything else.
+.venv-cuda/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-cuda
+	sed -nE '/"torch/d; s/.*"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' $< > .venv-cuda/oldest.txt
+	.venv-cuda/bin/pip install --quiet --constraint .venv-cuda/oldest.txt \
+		torch==2.14.1 --editable ".[train]" hypothesis pytest pytest-xdist
 	touch $@
