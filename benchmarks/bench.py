@@ -146,8 +146,8 @@ def run(about: str | None, *parts: Callable[[Bench], None]) -> NoReturn:
     if options.tiny or part.__name__.endswith("_cpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif gpus := local_gpus():
-        os.environ["CUDA_VISIBLE_DEVICES"], name = next(iter(gpus.items()))
-        print(f"On one {name}", flush=True)
+        os.environ["CUDA_VISIBLE_DEVICES"], gpu = next(iter(gpus.items()))
+        print(f"On one {gpu.name}", flush=True)
     else:
         parser.error("there is no GPU here; --tiny runs toy sizes on the CPU")
     with tempfile.TemporaryDirectory() as scratch:

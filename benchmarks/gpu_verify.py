@@ -16,7 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from bench import GPT2_VOCABULARY, Bench, finished, run, trunk_note
+from bench import Bench, finished, run, trunk_note
 
 from scaling.data.prepare import prepare_data, standard_library_files
 from scaling.sweep.folder import Json, SweepFolder
@@ -82,14 +82,14 @@ def recovery(bench: Bench) -> None:
     step = int(re.findall(r"from step (\d+)", log_of(folder))[-1])
     bench.check(f"it went on from step {step}", step > 0)
 
-    context, examples = bench.pick((1024, 64), (64, 32))
+    context, examples = bench.pick((1024, 256), (64, 2048))
     wide = {
-        "data": bench.wide_text() | {"vocab_size": GPT2_VOCABULARY},
-        "model": {"context": context, "width": bench.pick(64, 8), "depth": 1},
+        "data": bench.wide_text(),
+        "model": {"context": context, "width": bench.pick(512, 64), "depth": bench.pick(8, 2)},
         "train": {"lr": 0.001, "batch_tokens": context * examples, "warmup_tokens": 1},
         "grid": {"tokens": bench.pick(20, 2) * context * examples},
     }
-    roomy = bench.train(bench.sweep(**wide, resources={"micro_batch": 8}))
+    roomy = bench.train(bench.sweep(**wide, resources={"micro_batch": examples // 16}))
     greedy = bench.sweep(**wide, resources={"micro_batch": examples})
     with little_memory(bench), bench.training(greedy) as folder:
         squeezed = finished(folder)

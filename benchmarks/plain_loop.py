@@ -7,7 +7,7 @@ the model, no wait for the GPU between steps, and one process and compilation fo
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -73,15 +73,18 @@ def clock() -> float:
     return time.monotonic()
 
 
-def train(spec: RunSpec, micro_batch: int, compiled: bool) -> dict[str, Any]:
-    began, recipe = clock(), spec.train
-    model, optimizer = build(spec)
-    weights, bf16 = list(model.parameters()), recipe.precision == "bf16"
-    loss_of = partial(compiled_nats() if compiled else nats, model, bf16)
+def stepper(
+    spec: RunSpec,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    micro_batch: int,
+    compiled: bool,
+) -> Callable[[int], None]:
+    recipe, weights = spec.train, list(model.parameters())
+    loss_of = partial(compiled_nats() if compiled else nats, model, recipe.precision == "bf16")
     batches = training_batches(spec.data, recipe.batch_tokens, recipe.seed)
-    for step in range(recipe.steps):
-        if step == 1:
-            warm = clock()
+
+    def take(step: int) -> None:
         batch, lr = batches.at(step), learning_rate(recipe, step)
         for tensors in pieces(batch, micro_batch):
             (loss_of(*tensors) / batch.target_tokens).backward()
@@ -90,6 +93,18 @@ def train(spec: RunSpec, micro_batch: int, compiled: bool) -> dict[str, Any]:
             group["lr"] = lr * group["scale"]
         optimizer.step()
         optimizer.zero_grad()
+
+    return take
+
+
+def train(spec: RunSpec, micro_batch: int, compiled: bool) -> dict[str, Any]:
+    began, recipe, bf16 = clock(), spec.train, spec.train.precision == "bf16"
+    model, optimizer = build(spec)
+    take = stepper(spec, model, optimizer, micro_batch, compiled)
+    take(0)
+    warm = clock()
+    for step in range(1, recipe.steps):
+        take(step)
     trained = clock()
 
     model.eval()

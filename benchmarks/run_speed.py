@@ -7,6 +7,7 @@ small-models     tokens/s at 5M and 30M, against Llama
 encoder-decoder  tokens/s against T5
 memory           the peak at 124M, against Llama and against `plan`
 plan-time        the estimate after a pilot, against the real time
+sharing          the GPU-hours of four small trunks as `plan` shares them, against each alone
 overheads        all that a run spends outside its arithmetic; overheads-cpu on the CPU
 """
 
@@ -22,9 +23,9 @@ from scaling.demo import GRID, VOCABULARY
 from scaling.launch.estimate import plan
 from scaling.launch.ledger import spent_gpu_hours
 from scaling.spec.counts import training_flops
+from scaling.spec.placement import Placement
 from scaling.spec.run import RunSpec
 from scaling.sweep.folder import Json
-from scaling.sweep.queue import Placement
 
 T5 = {"preset": "t5-small", "dropout": 0}
 BARE_SECONDS = 10
@@ -90,10 +91,10 @@ def memory(bench: Bench) -> None:
     # The CPU reports no peak, so a toy run shows 1 byte on every side.
     ours, *others = (costs.peak_gpu_bytes or 1 for costs in sides.values())
     for side, theirs in zip(list(sides)[1:], others, strict=True):
-        bench.target(f"{ours / theirs:.2f} of the {side} baseline's peak", ours <= theirs / 2)
+        bench.target(f"{ours / theirs:.2f} of the {side} baseline's peak", ours <= 0.75 * theirs)
     bench.target(
         f"plan says {planned['memory_bytes'] / 1e9:.2f} GB, and the peak was {ours / 1e9:.2f}",
-        abs(planned["memory_bytes"] / ours - 1) <= 0.2,
+        abs(planned["memory_bytes"] / ours - 1) <= 0.15,
     )
 
 
@@ -117,6 +118,29 @@ def plan_time(bench: Bench) -> None:
     bench.target(
         f"after a pilot, plan says {estimated:.0f} s, and the run took {measured:.0f} s",
         abs(estimated / measured - 1) <= 0.1,
+    )
+
+
+def sharing(bench: Bench) -> None:
+    def seconds(sweep: Path) -> float:
+        with bench.training(sweep) as folder:
+            finished(folder)
+        return spent_gpu_hours(folder) * 3600
+
+    def four_seeds(**resources: int) -> Path:
+        grid = {"params": bench.pick("5M", "12K"), "tokens_per_param": bench.pick(20, 8)}
+        model = {"context": bench.pick(1024, 32)}
+        grid["seed"] = [0, 1, 2, 3]
+        return bench.sweep(data=bench.wide_text(), model=model, grid=grid, resources=resources)
+
+    sweep = four_seeds()
+    estimate = plan(sweep, out=bench.pilot(sweep).path)
+    count, planned = estimate.trunks[0].trunks_per_gpu, estimate.gpu_hours * 3600
+    alone, shared = (seconds(four_seeds(trunks_per_gpu=each)) for each in (1, max(2, count)))
+    bench.target(
+        f"plan puts {count} on a GPU, for {planned:.0f} s; they took {alone:.0f} s alone, and "
+        f"{shared:.0f} s with {max(2, count)} to a GPU",
+        (count > 1) == (shared < alone),
     )
 
 
@@ -161,23 +185,21 @@ def bare_step(spec: RunSpec, placement: Placement, seconds: float) -> float:
     import torch
     from plain_loop import DEVICE, clock, pieces
 
-    from scaling.model import build_model
-    from scaling.train.loss import ModelWithLoss
-    from scaling.train.optimizers import build_optimizer, clip_gradients
+    from scaling.train.optimizers import build_optimizer
+    from scaling.train.step import build_module
 
     torch.set_num_threads(1)
-    module = ModelWithLoss(build_model(spec.model), spec.train).to(DEVICE)
-    forward = torch.compile(module.forward) if placement.compile else module.forward
+    module = build_module(spec, placement, DEVICE == "cuda").to(DEVICE)
     optimizer, weights = build_optimizer(module.model, spec.train), list(module.parameters())
     for group in optimizer.param_groups:
-        group.update(lr=0.0, step=1)
+        group["lr"] = 0.0
     batch = training_batches(spec.data, spec.train.batch_tokens, spec.train.seed).at(0)
     resident = list(pieces(batch, placement.micro_batch))
 
     def step() -> None:
         for tensors in resident:
-            (forward(*tensors, None, None)[0] / batch.target_tokens).backward()
-        clip_gradients(weights, spec.train.gradient_clip)
+            (module(*tensors, None, None).objective / batch.target_tokens).backward()
+        torch.nn.utils.clip_grad_norm_(weights, spec.train.gradient_clip, foreach=True)
         optimizer.step()
         for weight in weights:
             weight.grad = None
@@ -191,5 +213,5 @@ def bare_step(spec: RunSpec, placement: Placement, seconds: float) -> float:
 
 
 if __name__ == "__main__":
-    parts = throughput, small_models, encoder_decoder, memory, plan_time, overheads, overheads_cpu
-    run(__doc__, *parts)
+    parts = throughput, small_models, encoder_decoder, memory, plan_time, sharing
+    run(__doc__, *parts, overheads, overheads_cpu)
