@@ -136,10 +136,9 @@ class _StepMemory:
         if model.custom:  # It may make all of its logits, their log-softmax, and both gradients.
             return states + 12 * tokens * model.vocab_size + (4 + number) * matrix
         chunk = loss_chunk_tokens(tokens, model.width, model.vocab_size)
+        per_logit = 10 if number == 2 else 8  # A logit, its copy in fp32, and its softmax.
         if training and self.placement.compile:
             per_logit = 2 * number  # A logit and its gradient.
-        else:
-            per_logit = 10 if number == 2 else 8  # A logit, its copy in fp32, and its softmax.
         softmax = per_logit * chunk * model.vocab_size + number * matrix
         if not training:
             return states + softmax

@@ -67,7 +67,7 @@ def _run(block: nn.Module, *arguments: Any, **keywords: Any) -> Any:
 
 def _run_lean(block: nn.Module, *arguments: Any) -> Any:
     """Norms, rotations and activations are computed again in the backward pass, which has to read
-    their inputs anyway. That frees about a third of a block's memory, and repeats no matrix product."""
+    their inputs anyway. That saves memory, and repeats no matrix product."""
     return checkpoint(_run, block, *arguments, use_reentrant=False, context_fn=_keep_only_products)
 
 
