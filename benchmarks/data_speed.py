@@ -18,7 +18,7 @@ import numpy as np
 from scaling.data.batches import training_batches
 from scaling.data.describe import describe_data
 from scaling.data.prepare import prepare_data, standard_library_files
-from scaling.data.tokenizer import load_tokenizer
+from scaling.data.tokens.tokenizer import load_tokenizer
 from scaling.spec.data import DataSettings
 
 DOCUMENT_CHARS = 4096

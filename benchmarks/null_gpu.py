@@ -12,7 +12,7 @@ from pathlib import Path
 from bench import GPT2_VOCABULARY, Bench, run, show
 from timing import LLAMA
 
-from scaling.launch import estimate
+from scaling.launch.planning import estimate
 from scaling.spec.memory import peak_bytes
 from scaling.spec.placement import Placement
 from scaling.spec.run import RunSpec

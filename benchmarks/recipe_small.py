@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from scaling.data.prepare import prepare_data
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import wait
 from scaling.launch.submission import submit
 from scaling.sweep.tables import runs_table

@@ -20,8 +20,8 @@ from timing import LLAMA, LOSS_TOLERANCE, Costs
 
 from scaling.data.batches import training_batches
 from scaling.demo import GRID, VOCABULARY
-from scaling.launch.estimate import plan
-from scaling.launch.ledger import spent_gpu_hours
+from scaling.launch.planning.estimate import plan
+from scaling.launch.usage import spent_gpu_hours
 from scaling.spec.counts import training_flops
 from scaling.spec.placement import Placement
 from scaling.spec.run import RunSpec

@@ -22,8 +22,8 @@ from timing import LLAMA, LOSS_TOLERANCE, Costs
 from scaling.advise.sources import predict
 from scaling.data.prepare import prepare_data, standard_library_files
 from scaling.demo import GRID, VOCABULARY
-from scaling.launch.estimate import Estimate, plan
-from scaling.launch.ledger import spent_gpu_hours
+from scaling.launch.planning.estimate import Estimate, plan
+from scaling.launch.usage import spent_gpu_hours
 from scaling.sweep.folder import read_json, write_json
 
 SIZES, TINY_SIZES = ["5M", "11M", "25M", "55M", "124M"], ["15K"]

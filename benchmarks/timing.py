@@ -11,8 +11,8 @@ from typing import Any
 
 from bench import Bench, finished, trunk_note
 
-from scaling.launch.estimate import PlacedTrunk, plan
-from scaling.launch.ledger import spent_gpu_hours
+from scaling.launch.planning.estimate import PlacedTrunk, plan
+from scaling.launch.usage import spent_gpu_hours
 from scaling.spec.run import RunSpec
 from scaling.sweep.folder import Json
 

@@ -12,7 +12,7 @@ from scaling.advise.recommending import Recommendation, recommend
 from scaling.advise.reporting import report, save_figure
 from scaling.advise.sources import predict
 from scaling.data.prepare import prepare_data
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import wait
 from scaling.launch.submission import Submission, require_training, submit
 from scaling.spec.record import digest

@@ -17,7 +17,8 @@ MAY_IMPORT = {
     "sweep": {"spec"},
     "train": {"spec", "model", "data", "sweep"},
     "infer": {"spec", "model", "data", "sweep"},
-    "launch": {"spec", "data", "sweep", "train"},
+    "tracking": {"spec", "sweep"},
+    "launch": {"spec", "data", "sweep", "train", "tracking"},
     "advise": {"spec", "sweep", "scaling_laws"},
 }
 

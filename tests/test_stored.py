@@ -10,7 +10,7 @@ import pytest
 
 import scaling
 from scaling.cli.watching import describe
-from scaling.data.token_set import TokenSet, read_stored
+from scaling.data.tokens.token_set import TokenSet, read_stored
 from scaling.infer.decoding import Decoding
 from scaling.sweep.folder import SweepFolder
 from tests.launch import watch

@@ -9,7 +9,7 @@ from scaling_base.layout import counted, format_table
 from scaling_base.quantities import format_quantity
 
 if TYPE_CHECKING:
-    from scaling.launch.estimate import Estimate
+    from scaling.launch.planning.estimate import Estimate
 
 MOST_LINES = 60
 
@@ -28,7 +28,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show a sweep's runs, shapes, cost, and how well it will pin the answer. Spends nothing."""
-    from scaling.launch.estimate import plan as make_plan
+    from scaling.launch.planning.estimate import plan as make_plan
 
     estimate = make_plan(sweep, cluster, out)
     if figure:

@@ -17,7 +17,7 @@ def sync(
     as_json: AsJson = False,
 ) -> None:
     """Send Weights & Biases whatever it lacks of a sweep. Safe to repeat."""
-    from scaling.train.wandb_mirror import sync as sync_sweep
+    from scaling.tracking.mirror import sync as sync_sweep
 
     report = sync_sweep(folder, project, on_send=lambda name: note(f"Sending {name}"))
     if as_json:

@@ -6,10 +6,10 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from scaling.data.corpus import Corpus, Split, open_corpus
 from scaling.data.examples import Pairs, Windows, training_mixture
 from scaling.data.objectives import IGNORED, TEXT_OBJECTIVES, Batch, TextObjective
 from scaling.data.order import Order, key, random_bits
+from scaling.data.tokens.corpus import Corpus, Split, open_corpus
 from scaling.spec.data import DataSpec
 from scaling_base.errors import UserError
 

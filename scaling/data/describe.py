@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from scaling.data.corpus import Corpus, Split, open_corpus
 from scaling.data.examples import Pairs, Windows, tokens_in, training_mixture
 from scaling.data.objectives import TEXT_OBJECTIVES
+from scaling.data.tokens.corpus import Corpus, Split, open_corpus
 from scaling.spec.data import DataSettings, DataSpec, Objective
 from scaling.spec.record import digest
 from scaling_base.errors import UserError, suggest

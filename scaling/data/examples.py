@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from scaling.data.corpus import Corpus, Split
 from scaling.data.objectives import IGNORED, Batch, TextObjective, teacher_forced
 from scaling.data.order import Mixture
+from scaling.data.tokens.corpus import Corpus, Split
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 

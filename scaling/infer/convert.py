@@ -9,8 +9,8 @@ from tokenizers import AddedToken
 from tokenizers.processors import TemplateProcessing
 from torch import nn
 
-from scaling.data.codec import MASK
-from scaling.data.tokenizer import load_tokenizer
+from scaling.data.tokens.codec import MASK
+from scaling.data.tokens.tokenizer import load_tokenizer
 from scaling.infer.architectures import find_architecture, to_transformers
 from scaling.infer.trained import Trained, load_run
 from scaling.spec.model import ModelSpec

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from scaling.data.codec import MASK
+from scaling.data.tokens.codec import MASK
 from scaling.infer.decoding import Decoding, Sequences, choose, decode
 from scaling.infer.trained import Trained
 from scaling_base.errors import UserError

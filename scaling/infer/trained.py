@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_model
 from torch import Tensor, nn
 
-from scaling.data.codec import Codec
+from scaling.data.tokens.codec import Codec
 from scaling.infer.decoding import Sequences
 from scaling.model import build_model
 from scaling.spec.custom import fingerprint

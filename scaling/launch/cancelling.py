@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from scaling.launch.jobs import end_jobs, live_jobs
+from scaling.launch.backends.jobs import end_jobs, live_jobs
 from scaling.sweep.folder import SweepFolder
 
 WAIT_SECONDS = 60

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scaling.launch.jobs import Job, live_jobs
-from scaling.launch.ledger import spent_gpu_hours
+from scaling.launch.backends.base import Job
+from scaling.launch.backends.jobs import live_jobs
+from scaling.launch.backends.slurm import NoAnswer
 from scaling.launch.log_files import why_workers_ended
-from scaling.launch.slurm import NoAnswer
+from scaling.launch.usage import spent_gpu_hours
 from scaling.sweep.folder import Json, StoredRun, SweepFolder
 from scaling.sweep.plan import steps_to_train
 from scaling.sweep.queue import Queue

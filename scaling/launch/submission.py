@@ -7,13 +7,15 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scaling.launch import slurm
-from scaling.launch.estimate import THREADED_ABOVE_PARAMS, Estimate, plan
+from scaling.launch.backends.base import Backend, JobRequest
+from scaling.launch.backends.jobs import live_jobs, will_look_for_work
+from scaling.launch.backends.local import LocalBackend
+from scaling.launch.backends.slurm import SlurmBackend, warning_seconds
 from scaling.launch.freeze import code_name, freeze_code, provenance
-from scaling.launch.jobs import live_jobs, will_look_for_work
-from scaling.launch.ledger import spent_gpu_hours
-from scaling.launch.placed_trunk import PlacedTrunk
-from scaling.launch.staffing import Staffing
+from scaling.launch.job_submission import JobSubmission
+from scaling.launch.planning.estimate import THREADED_ABOVE_PARAMS, Estimate, plan
+from scaling.launch.planning.placed_trunk import PlacedTrunk
+from scaling.launch.usage import spent_gpu_hours
 from scaling.spec.record import digest
 from scaling.sweep.folder import Json, SweepFolder, write_json
 from scaling.sweep.plan import Trunk, steps_to_train
@@ -72,21 +74,21 @@ class _Submitter:
         self.cap = self.sweep.max_gpu_hours or self.old.max_gpu_hours
         self.jobs = live_jobs(folder, self.old)
         self.pools, self.orders = dict(self.old.pools), dict(self.old.orders)
-        self.time_limits: dict[str, float] = {}
+        self.requests: dict[str, JobRequest] = {}
         """For each pool that this submission may send workers to."""
-        self.options: dict[str, WorkerOptions] = {}
+        self.backend: Backend = LocalBackend(folder, estimate.hardware)
+        if self.profile:
+            self.backend = SlurmBackend(folder, self.profile)
         self.result = Submission(folder.path, [run.name for run in estimate.plan.runs])
         self._write_orders()
 
     def rehearse(self) -> Submission:
-        staffing = Staffing(
-            self.folder, self._new_queue(), self.estimate, self.time_limits, self.options, self.jobs
-        )
-        self.result.jobs, self.result.scripts = sum(staffing.wanted.values()), staffing.scripts()
+        jobs = JobSubmission(self.folder, self._new_queue(), self.backend, self.requests, self.jobs)
+        self.result.jobs, self.result.scripts = sum(jobs.wanted.values()), jobs.scripts()
         return self.result
 
     def submit(self) -> Submission:
-        if self.time_limits:
+        if self.requests:
             freeze_code(self.folder, self.code, self.user_code)
         submitted = provenance(self.estimate.plan.file)
         for run in self.estimate.plan.runs:
@@ -95,14 +97,14 @@ class _Submitter:
         self.folder.save_queue(queue := self._new_queue())
         # Asked again now that the orders are saved, for the workers that were just leaving.
         jobs = live_jobs(self.folder, self.old) if self.jobs else []
-        staffing = Staffing(self.folder, queue, self.estimate, self.time_limits, self.options, jobs)
+        job_submission = JobSubmission(self.folder, queue, self.backend, self.requests, jobs)
         try:
-            staffing.start()
+            job_submission.start()
         except (UserError, KeyboardInterrupt):
-            if not staffing.started:
+            if not job_submission.started:
                 self.folder.save_queue(self.old)
             raise
-        self.result.jobs = staffing.started
+        self.result.jobs = job_submission.started
         return self.result
 
     def _write_orders(self) -> None:
@@ -116,7 +118,11 @@ class _Submitter:
             if not missing or (piloted and trunk.name not in piloted):
                 continue
             gpu_hours += placed.gpu_hours * self._share_left(placed.trunk, missing)
-            pool = self._pool_for(placed)
+            options = WorkerOptions(
+                trunks_per_gpu=1 if self.pilot else placed.trunks_per_gpu,
+                self_check=self.sweep.resources.self_check,
+            )
+            pool = self._pool_for(placed, options)
             old = self.old.orders.get(trunk.name)
             in_hand = (
                 old.runs
@@ -126,9 +132,10 @@ class _Submitter:
             if new := [run.name for run in missing if run.name not in in_hand]:
                 self.result.submitted += new
                 self.orders[trunk.name] = self._order(placed, pool, (*in_hand, *new))
-            if self.orders[trunk.name].pool == pool:
-                limit = placed.time_limit(self.estimate.hardware) or 0
-                self.time_limits[pool] = max(self.time_limits.get(pool, 0), limit)
+            # A pool's longest trunk comes first, and sets its time limit.
+            if self.orders[trunk.name].pool == pool and pool not in self.requests:
+                limit = placed.time_limit(self.estimate.hardware)
+                self.requests[pool] = JobRequest(pool, self.pools[pool], options, limit)
         if self.result.submitted:
             self._check_cap(0 if self.pilot else gpu_hours)
 
@@ -147,7 +154,7 @@ class _Submitter:
                 "the real speed with --pilot"
             )
 
-    def _pool_for(self, placed: PlacedTrunk) -> str:
+    def _pool_for(self, placed: PlacedTrunk, options: WorkerOptions) -> str:
         hardware, placement = self.estimate.hardware, placed.placement
         threads = hardware.threads
         if not self.profile:
@@ -162,13 +169,8 @@ class _Submitter:
         ):
             threads = 1
         site = self.profile.model_dump_json() if self.profile else platform.node()
-        options = WorkerOptions(
-            trunks_per_gpu=1 if self.pilot else placed.trunks_per_gpu,
-            self_check=self.sweep.resources.self_check,
-        )
         allocation = placement.nodes, placement.ranks, threads
         name = digest([str(self.folder.path), site, self.code, allocation, dict(options)])[:10]
-        self.options[name] = options
         if name not in self.pools:
             self.pools[name] = Pool(
                 job_name="-".join([*re.findall(r"[A-Za-z0-9]+", self.sweep.name[:40]), name]),
@@ -178,7 +180,7 @@ class _Submitter:
                 ranks_per_node=placement.ranks_per_node,
                 on_gpu=hardware.gpus_per_node > 0,
                 threads=threads,
-                stop_within_seconds=0.8 * slurm.warning_seconds(self.profile)
+                stop_within_seconds=0.8 * warning_seconds(self.profile)
                 if self.profile
                 else LOCAL_STOP_SECONDS,
             )

@@ -22,7 +22,7 @@ KEPT = 2
 
 class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
-    tally: dict[str, Any]
+    counters: dict[str, Any]
 
 
 class BackgroundWriter:
@@ -71,9 +71,9 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    tally = json.dumps(checkpoint.tally)
-    checksum = _checksum(checkpoint.tensors, tally)
-    save_tensors(path, checkpoint.tensors, {"format": FORMAT, "tally": tally, "crc32": checksum})
+    counters = json.dumps(checkpoint.counters)
+    checksum = _checksum(checkpoint.tensors, counters)
+    save_tensors(path, checkpoint.tensors, {"format": FORMAT, "tally": counters, "crc32": checksum})
 
 
 def load_checkpoint(path: Path) -> Checkpoint | None:
@@ -106,8 +106,8 @@ def prune(folder: Path) -> None:
         path.unlink()
 
 
-def _checksum(tensors: dict[str, Tensor], tally: str) -> str:
-    checksum = zlib.crc32(tally.encode())
+def _checksum(tensors: dict[str, Tensor], counters: str) -> str:
+    checksum = zlib.crc32(counters.encode())
     for name in sorted(tensors):
         checksum = zlib.crc32(
             tensors[name].reshape(-1).numpy().data, zlib.crc32(name.encode(), checksum)

@@ -20,10 +20,10 @@ from scaling.sweep.folder import CURVE_COLUMNS, Json, StoredRun, StoredTrunk
 from scaling.sweep.queue import Order
 from scaling.train import checkpoints
 from scaling.train.checkpoints import BackgroundWriter, Checkpoint, checkpoint_path, checkpoints_in
+from scaling.train.counters import Counters, is_logged
 from scaling.train.ranks import Ranks
 from scaling.train.speed import Speedometer
 from scaling.train.step import Trainer
-from scaling.train.tally import Tally, is_logged
 from scaling_base.files import remove_half_written
 
 STRETCH_SECONDS, STRETCH_STEPS = 0.25, 16
@@ -78,26 +78,25 @@ class Training:
         self.unread: deque[Stretch] = deque()
         self.counted_lengths = b"", b""
         checkpoint = self._furthest_checkpoint()
-        self.tally = Tally(**checkpoint.tally) if checkpoint else Tally()
+        self.counters = Counters(**checkpoint.counters) if checkpoint else Counters()
         self.trainer = Trainer(self.spec, order.placement, ranks, checkpoint and checkpoint.tensors)
         if checkpoint:
-            self.trainer.restore_moments(checkpoint.tensors, self.tally.step, self.batches.at(0))
-        self._say(
-            f"{run.name}: from step {self.tally.step} of {self.train.steps}, with {order.placement}"
-        )
+            self.trainer.restore_moments(checkpoint.tensors, self.counters.step, self.batches.at(0))
+        step, steps = self.counters.step, self.train.steps
+        self._say(f"{run.name}: from step {step} of {steps}, with {order.placement}")
 
     def complete(self, once_compiled: Callable[[], None]) -> bool:
         """Trains to the end and records the result. False if it had to stop first."""
         self._report()
-        while self.tally.step < self.train.steps:
+        while self.counters.step < self.train.steps:
             stop, checkpoint_due = self._train_stretch()
             if self.ranks.first and not self.speed.steps:
                 once_compiled()
-            if cause := self.tally.divergence():
+            if cause := self.counters.divergence():
                 self._record({"state": "diverged", "cause": cause})
                 return True
-            # With a stretch unread, the weights are ahead of the tally.
-            at_branch = self.tally.step == self.train.branch_step and not self.unread
+            # With a stretch unread, the weights are ahead of the counters.
+            at_branch = self.counters.step == self.train.branch_step and not self.unread
             if at_branch and self.train.shares_trunk:
                 self._save(as_branch_point=True)
             elif stop or checkpoint_due:
@@ -121,7 +120,7 @@ class Training:
         warm = self.speed.startup_seconds is not None
         pause = stretch.end in (self.train.branch_step, self.train.steps) or not warm
         stop = save = False
-        while self.unread and not self.tally.divergence():
+        while self.unread and not self.counters.divergence():
             if self.ranks.on_gpu and len(self.unread) == 1 and not (pause or stop or save):
                 break
             decisions = self._read_stretch(self.unread.popleft())
@@ -131,7 +130,7 @@ class Training:
 
     def _launch_stretch(self) -> Stretch:
         launched_at, branch = time.monotonic(), self.train.branch_step
-        first = self.unread[-1].end if self.unread else self.tally.step
+        first = self.unread[-1].end if self.unread else self.counters.step
         end = min(first + self.stretch_steps, branch if first < branch else self.train.steps)
         nats, sizes = [], []
         for step in range(first, end):
@@ -152,12 +151,12 @@ class Training:
         self.speed.add(len(step_nats), tokens, flops, self.read_at - began, share)
         self._count_time()
         for total, size in zip(step_nats, stretch.sizes, strict=True):
-            self.tally.add_step(total, *size)
-            if self.tally.divergence():
+            self.counters.add_step(total, *size)
+            if self.counters.divergence():
                 break
-            if is_logged(self.tally.step) or self.tally.step == self.train.steps:
-                lr = learning_rate(self.train, self.tally.step - 1)
-                self.tally.log(lr, self.speed.tokens_per_second, self.speed.mfu)
+            if is_logged(self.counters.step) or self.counters.step == self.train.steps:
+                lr = learning_rate(self.train, self.counters.step - 1)
+                self.counters.log(lr, self.speed.tokens_per_second, self.speed.mfu)
         return bool(stop), bool(save)
 
     def _flops(self, batch: GlobalBatch) -> float:
@@ -200,8 +199,8 @@ class Training:
         path = self.ranks.from_first(path)
         if path and not (checkpoint := checkpoint or checkpoints.load_checkpoint(path)):
             raise OSError(f"{path} is whole on the first node but not on {platform.node()}")
-        if checkpoint and checkpoint.tally.pop("run") != self.run.name:
-            checkpoint.tally["gpu_seconds"] = 0
+        if checkpoint and checkpoint.counters.pop("run") != self.run.name:
+            checkpoint.counters["gpu_seconds"] = 0
         return checkpoint
 
     def _save(self, as_branch_point: bool) -> None:
@@ -211,8 +210,10 @@ class Training:
         tensors = self.trainer.weights() | self.trainer.moments()
         self._count_time()
         folder = self.trunk.branch_points if as_branch_point else self.run.checkpoints
-        path = checkpoint_path(folder, self.tally.step)
-        checkpoint = Checkpoint(tensors, {"run": self.run.name, **dataclasses.asdict(self.tally)})
+        path = checkpoint_path(folder, self.counters.step)
+        checkpoint = Checkpoint(
+            tensors, {"run": self.run.name, **dataclasses.asdict(self.counters)}
+        )
 
         def write() -> None:
             checkpoints.save_checkpoint(path, checkpoint)
@@ -235,7 +236,7 @@ class Training:
             if text.target_bytes:
                 result[f"bits_per_byte{suffix}"] = nats / math.log(2) / text.target_bytes
         self.speed.score_seconds = time.monotonic() - began
-        if self.tally.is_untrained(result["loss"]):
+        if self.counters.is_untrained(result["loss"]):
             return {"state": "diverged", "cause": "it ended worse than it began; lower train.lr"}
         self.writer.wait()
         weights = self.trainer.weights()
@@ -249,10 +250,10 @@ class Training:
         if self.ranks.first:
             self._count_time()
             measured = {
-                "tokens": self.tally.tokens,
-                "flops": self.tally.flops,
+                "tokens": self.counters.tokens,
+                "flops": self.counters.flops,
                 "gpu": self.speed.gpu,
-                "gpu_hours": self.tally.gpu_seconds / 3600,
+                "gpu_hours": self.counters.gpu_seconds / 3600,
                 "tokens_per_second": self.speed.tokens_per_second,
                 "mfu": self.speed.mfu,
             }
@@ -271,11 +272,13 @@ class Training:
     def _write_progress(self) -> None:
         if self.unread:  # Otherwise the GPU has just stood still for us.
             self.speed.sample_busy(self.supervisor.gpu_share())
-        self.run.write_curve(self.tally.curve)
-        loss = self.tally.curve[-1][CURVE_COLUMNS.index("loss")] if self.tally.curve else None
-        self.trunk.write("progress", {"run": self.run.name, "step": self.tally.step, "loss": loss})
+        self.run.write_curve(self.counters.curve)
+        loss = self.counters.curve[-1][CURVE_COLUMNS.index("loss")] if self.counters.curve else None
+        self.trunk.write(
+            "progress", {"run": self.run.name, "step": self.counters.step, "loss": loss}
+        )
         if self.speed.steps:
-            ended = self._pilot_is_over() or self.tally.step == self.train.steps
+            ended = self._pilot_is_over() or self.counters.step == self.train.steps
             self.trunk.write(
                 "speed",
                 {
@@ -295,7 +298,7 @@ class Training:
     def _count_time(self) -> None:
         now = time.monotonic()
         gpus = self.ranks.count * self.supervisor.gpu_share()
-        self.tally.gpu_seconds += (now - self.counted_at) * gpus
+        self.counters.gpu_seconds += (now - self.counted_at) * gpus
         self.counted_at = now
 
     def _environment(self) -> Json:

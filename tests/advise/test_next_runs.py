@@ -8,8 +8,8 @@ import yaml
 from benchmarks import next_runs as benchmark
 from scaling.advise.extending import next_runs
 from scaling.advise.sources import fit
-from scaling.launch import local
-from scaling.launch.estimate import plan
+from scaling.launch.backends.local import LocalBackend
+from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import submit
 from scaling.sweep.folder import SweepFolder
 from scaling_base.errors import UserError
@@ -66,7 +66,7 @@ def test_a_count_without_embeddings_is_written_as_shapes(tmp_path):
 @pytest.fixture
 def pretend(monkeypatch, tmp_path):
     """Lays out a sweep's folder, and gives its runs a law's losses in place of training them."""
-    monkeypatch.setattr(local, "start_workers", lambda *_: None)
+    monkeypatch.setattr(LocalBackend, "start", lambda *_: None)
 
     def finish(file):
         submit(file, tmp_path / "out")

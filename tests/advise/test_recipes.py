@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.recipe_steplaw import gaps
 from scaling.advise.recipes import tune
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling_base.errors import UserError
 
 RATES, BATCHES = 0.001 * 2.0 ** np.arange(7), 64 * 2.0 ** np.arange(8)

@@ -7,9 +7,9 @@ import pytest
 
 from scaling.launch.cancelling import cancel
 from scaling.launch.doctor import doctor
-from scaling.launch.estimate import plan
-from scaling.launch.ledger import spent_gpu_hours
+from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import submit
+from scaling.launch.usage import spent_gpu_hours
 from scaling.sweep.folder import SweepFolder
 from tests.launch import watch
 

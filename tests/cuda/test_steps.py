@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling.spec.memory import peak_bytes
 from tests.null_gpu.measure import alone_among, in_new_process, measure
 

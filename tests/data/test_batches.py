@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from scaling.data.batches import IGNORED, training_batches, validation_sets
-from scaling.data.codec import Codec
 from scaling.data.objectives import MaskedLM, SpanCorruption
 from scaling.data.order import key, permute, random_bits
+from scaling.data.tokens.codec import Codec
 from scaling_base.errors import UserError
 
 TASKS = [

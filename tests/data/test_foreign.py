@@ -4,8 +4,8 @@ import struct
 import numpy as np
 import pytest
 
-from scaling.data import shards
 from scaling.data.batches import training_batches, validation_sets
+from scaling.data.tokens import shards
 from scaling_base.errors import UserError
 
 IDS = np.arange(10, 8010)

@@ -10,9 +10,9 @@ import pyarrow.parquet
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from scaling.data import holdout, prepare
-from scaling.data.formats import Piece
-from scaling.data.prepare import prepare_data, standard_library_files
+from scaling.data import prepare
+from scaling.data.prepare import holdout, prepare_data, standard_library_files
+from scaling.data.prepare.formats import Piece
 from scaling_base.errors import UserError
 
 
@@ -93,7 +93,7 @@ def test_a_few_files_give_validation_text_from_all_over(tmp_path, text_set, file
 
 
 def test_text_longer_than_a_block_comes_through_unchanged(tmp_path, text_set, monkeypatch):
-    monkeypatch.setattr("scaling.data.formats._BLOCK_CHARS", 100)
+    monkeypatch.setattr("scaling.data.prepare.formats._BLOCK_CHARS", 100)
     stories = [f"Story {n}.\n" + "It goes on.\n" * n + "x" * 7 * n for n in range(60)]
     (tmp_path / "in.txt").write_text("\n<|endoftext|>\n".join(stories))
     (tmp_path / "val.txt").write_text("Another.")

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from scaling.advise.sources import fit
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import _store
 from scaling.sweep.folder import SweepFolder
 from tests.decide.tables import grid, law

@@ -9,7 +9,7 @@ from pytest import approx
 from scaling.advise.checking import check
 from scaling.advise.recommending import recommend
 from scaling.advise.sources import fit
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling.spec.recipe import default_lr
 from scaling.sweep.folder import SweepFolder
 from scaling.sweep.queue import Queue

@@ -13,10 +13,10 @@ import pandas as pd
 import pytest
 
 from scaling.launch.cancelling import cancel
-from scaling.launch.estimate import plan
-from scaling.launch.ledger import spent_gpu_hours
+from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import status
 from scaling.launch.submission import submit
+from scaling.launch.usage import spent_gpu_hours
 from scaling.sweep.folder import SweepFolder
 from scaling_base.errors import UserError
 from tests.launch import watch

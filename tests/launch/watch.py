@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from scaling.launch.jobs import live_jobs
+from scaling.launch.backends.jobs import live_jobs
 from scaling.launch.progress import status, wait
 from scaling.launch.submission import submit
 from scaling.sweep.folder import SweepFolder

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.laws.synthetic import HOFFMANN, grid
-from tests.train.wandb_server import WandbServer
+from tests.tracking.wandb_server import WandbServer
 
 pytest.importorskip("wandb")
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scaling.advise.design_figure import save_design_figure
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import submit
 from scaling.sweep.choosing import Price, added_costs, choose, offer
 from scaling.sweep.drawing import draw_design

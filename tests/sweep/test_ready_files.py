@@ -8,7 +8,7 @@ from scaling.advise.extending import next_runs
 from scaling.advise.recipes import tune
 from scaling.advise.sources import fit
 from scaling.data.prepare import prepare_data
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import wait
 from scaling.launch.submission import submit
 from scaling.sweep.folder import SweepFolder

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 
-from scaling.launch.estimate import plan
+from scaling.launch.planning.estimate import plan
 from scaling.train.ranks import Ranks
 from scaling.train.self_check import self_check
 from tests.model.specimens import specs

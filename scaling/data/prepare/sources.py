@@ -1,0 +1,133 @@
+"""Where text comes from: files, folders, Hugging Face data sets and Python's own source."""
+
+import glob
+import os
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from scaling.data.prepare.formats import (
+    Piece,
+    holds_documents,
+    pick_fields,
+    read_aligned,
+    read_file,
+)
+from scaling.data.tokens.token_set import MANIFEST, PROGRESS
+from scaling_base.errors import UserError, require
+from scaling_base.files import user_path
+
+BUILTIN = "builtin:python"
+HUB_PREFIX = "hf:"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    read: Callable[[], Iterator[Piece]]
+    files: tuple[Path, ...] = ()
+
+    def disk_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    def stamp(self) -> list[Any]:
+        """Changes when its files do."""
+        return [self.name, self.disk_bytes(), [file.stat().st_mtime_ns for file in self.files]]
+
+
+def standard_library_files() -> list[Path]:
+    """The running Python's own source, without its tests: real text that needs no download."""
+    skipped = {"test", "tests", "idle_test", "site-packages", "dist-packages", "__pycache__"}
+    files = []
+    for folder, folders, names in os.walk(sysconfig.get_path("stdlib")):
+        folders[:] = set(folders) - skipped
+        files += [Path(folder, name) for name in names if name.endswith(".py")]
+    return sorted(files)
+
+
+def find_sources(
+    names: Sequence[str | Path], fields: Sequence[str]
+) -> tuple[list[Source], list[Path]]:
+    """The sources that `names` stand for, each once, and the files in folders that are none."""
+    sources, skipped = [], []
+    for name in map(str, names):
+        if name.startswith(HUB_PREFIX):
+            sources += _hub_sources(name, fields)
+            continue
+        for path in standard_library_files() if name == BUILTIN else _matches(name):
+            for file in _walk(path, set()) if path.is_dir() else [path]:
+                if file == path or (file.is_file() and holds_documents(file, fields)):
+                    sources.append(Source(str(file), partial(read_file, file, fields), (file,)))
+                else:
+                    skipped.append(file)
+    return list({source.name: source for source in sources}.values()), skipped
+
+
+def find_aligned(names: Sequence[str | Path]) -> list[Source]:
+    files = [path for name in names for path in _matches(str(name))]
+    if len(files) % 2 or any(map(Path.is_dir, files)):
+        raise UserError(
+            "--pairs takes files two at a time, source then target, as in train.en train.de; "
+            "for records, give --field twice instead"
+        )
+    sides = zip(files[::2], files[1::2], strict=True)
+    return [Source(f"{a} {b}", partial(read_aligned, a, b), (a, b)) for a, b in sides]
+
+
+def _matches(name: str) -> list[Path]:
+    path = user_path(name)
+    found = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+    if not found:
+        raise UserError(
+            f"{name} does not exist; a source is a file, a folder, {HUB_PREFIX}OWNER/NAME "
+            f"or {BUILTIN}"
+        )
+    paths = [Path(each) for each in sorted(found)]
+    if not all(path.is_file() or path.is_dir() for path in paths):
+        raise UserError(f"{name} is not a regular file; a source is read more than once")
+    # A link to a file keeps its name, whose suffix may tell what its target's does not.
+    return [
+        each.resolve() if each.is_dir() else each.parent.resolve() / each.name for each in paths
+    ]
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """All files but hidden ones and token sets, in a fixed order."""
+    if folder in visited or (folder / MANIFEST).exists() or (folder / PROGRESS).exists():
+        return
+    visited.add(folder)
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith((".", "__pycache__")):
+            yield from _walk(path.resolve(), visited) if path.is_dir() else [path]
+
+
+def _hub_sources(name: str, fields: Sequence[str]) -> list[Source]:
+    """`hf:OWNER/NAME[:CONFIG[:SPLIT]]`, by shard, so that resuming fetches only what is left."""
+    require("train", "datasets")
+    import datasets
+
+    path, config, split, *_ = [*name.removeprefix(HUB_PREFIX).split(":", 2), "", ""]
+    with _reading(name):
+        rows = datasets.load_dataset(path, config or None, split=split or "train", streaming=True)
+    shards = rows.num_shards
+
+    def read(shard: int) -> Iterator[Piece]:
+        where = f"{name}, shard {shard + 1}, row"
+        with _reading(name):
+            yield from pick_fields(enumerate(rows.shard(shards, shard), 1), fields, where)
+
+    return [Source(f"{name} {shard}/{shards}", partial(read, shard)) for shard in range(shards)]
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # The libraries under datasets raise many kinds.
+        raise UserError(f"{name} cannot be read: {error}") from None

@@ -1,0 +1,1 @@
+"""Reads tokens: token sets, other tools' token files, and their tokenizers."""

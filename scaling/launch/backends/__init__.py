@@ -1,0 +1,1 @@
+"""Where workers run: on SLURM, or on this machine."""

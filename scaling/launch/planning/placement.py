@@ -1,0 +1,125 @@
+"""Chooses each trunk's GPUs, ZeRO stage, micro-batch and activation checkpointing."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+
+from scaling.launch.profile import Hardware
+from scaling.spec.counts import count_params
+from scaling.spec.hardware import ASSUMED_GPU, BUSY_TOKENS
+from scaling.spec.memory import peak_bytes, usable_bytes
+from scaling.spec.placement import Placement
+from scaling.spec.run import RunSpec
+from scaling.sweep.file import ResourceSettings
+from scaling_base.errors import UserError
+from scaling_base.quantities import format_quantity
+
+CPU_ACTIVATION_BYTES = 1e9
+"""What further examples may add to the memory of a process on a CPU."""
+
+
+def place(
+    spec: RunSpec | None,
+    resources: ResourceSettings,
+    hardware: Hardware,
+    too_slow: Callable[[Placement], bool],
+) -> Placement:
+    """The fewest GPUs on which the run fits and is not `too_slow`, or the most that help."""
+    chosen = None
+    for nodes, ranks_per_node in _allocations(resources, hardware):
+        if spec is None:  # The user's own trainer divides its work itself.
+            return Placement(
+                nodes=nodes,
+                ranks_per_node=ranks_per_node,
+                zero_stage=0,
+                micro_batch=1,
+                activation_checkpointing=False,
+                compile=False,
+            )
+        if chosen and spec.train.batch_tokens / (nodes * ranks_per_node) < BUSY_TOKENS:
+            break
+        chosen = _fit(spec, resources, hardware, nodes, ranks_per_node)
+        if chosen and not too_slow(chosen):
+            break
+    if chosen is None:
+        assert spec
+        muon = ", or use AdamW, whose state can be sharded" * (spec.train.optimizer == "muon")
+        raise UserError(
+            f"resources: a {format_quantity(count_params(spec.model).params)} model does not fit "
+            f"in the memory of {nodes * ranks_per_node} {(hardware.gpu or ASSUMED_GPU).name} GPUs; "
+            f"leave `resources` unset, or raise the profile's max_nodes{muon}"
+        )
+    return chosen
+
+
+def _allocations(resources: ResourceSettings, hardware: Hardware) -> Iterator[tuple[int, int]]:
+    """Nodes and ranks on each, from few to many."""
+    per_node = hardware.gpus_per_node
+    if resources.gpus or resources.nodes or not per_node:
+        ranks = resources.gpus or (resources.nodes or 1) * (per_node or 1)
+        nodes = resources.nodes or (math.ceil(ranks / per_node) if per_node else 1)
+        if nodes > hardware.max_nodes:
+            fix = "raise the profile's max_nodes" if hardware.time_limit else "pass --cluster"
+            raise UserError(
+                f"resources: asks for {nodes} nodes, and there are {hardware.max_nodes}; {fix}"
+            )
+        if ranks % nodes or 0 < per_node < ranks // nodes:
+            raise UserError(
+                f"resources.gpus: {ranks} cannot be spread evenly over {nodes} nodes"
+                f"{f' of {per_node} GPUs' if per_node else ''}; change gpus or nodes"
+            )
+        yield nodes, ranks // nodes
+        return
+    yield from ((1, ranks) for ranks in _doubling_to(per_node))
+    yield from ((nodes, per_node) for nodes in _doubling_to(hardware.max_nodes)[1:])
+
+
+def _doubling_to(most: int) -> list[int]:
+    return [*(2**power for power in range((most - 1).bit_length())), most]
+
+
+def _fit(
+    spec: RunSpec, resources: ResourceSettings, hardware: Hardware, nodes: int, ranks_per_node: int
+) -> Placement | None:
+    ranks, muon = nodes * ranks_per_node, spec.train.optimizer == "muon"
+    if muon and resources.zero_stage:
+        raise UserError("resources.zero_stage: Muon needs whole matrices; use stage 0, or AdamW")
+    stages = [0] if muon or ranks == 1 else [0, 1, 2, 3]
+    examples = math.ceil(spec.train.batch_tokens / spec.data.example_tokens / ranks)
+    if spec.data.objective == "translation":
+        examples *= 4  # A batch of short sentences has more of them.
+    recompute = resources.activation_checkpointing
+    wanted = hardware.gpus_per_node > 0 if resources.compile is None else resources.compile
+    for checkpointing in (False, True) if recompute is None else (recompute,):
+        for stage in stages if resources.zero_stage is None else (resources.zero_stage,):
+            least = Placement(
+                nodes=nodes,
+                ranks_per_node=ranks_per_node,
+                zero_stage=0,
+                micro_batch=resources.micro_batch or 1,
+                activation_checkpointing=checkpointing,
+                compile=wanted and spec.model.family != "lstm",
+            ).with_stage(stage)
+            room = usable_bytes(hardware.gpu_bytes)
+            if not hardware.gpus_per_node:
+                room = peak_bytes(spec, least) + CPU_ACTIVATION_BYTES
+            if peak_bytes(spec, least) <= room:
+                return least if resources.micro_batch else _enlarged(spec, least, examples, room)
+    return None
+
+
+def _enlarged(spec: RunSpec, least: Placement, examples: int, room: float) -> Placement:
+    """With the largest micro-batch that fits. Pieces of one size need one compiled graph."""
+
+    def at(size: int) -> Placement:
+        return least.model_copy(update={"micro_batch": size})
+
+    def peak(size: int) -> float:
+        return peak_bytes(spec, at(size))
+
+    if peak(examples) <= room:
+        return at(examples)
+    most = bisect_right(range(1, examples), room, key=peak)
+    # The peak is not quite monotonic, since the loss's chunks divide the tokens evenly.
+    fitting = (size for size in range(most, 1, -1) if peak(size) <= room)
+    return at(next((size for size in fitting if examples % size == 0 or size <= most / 2), 1))

@@ -1,0 +1,1 @@
+"""What runs inside a job: it claims trunks, and sees them through failures."""

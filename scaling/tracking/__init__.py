@@ -1,0 +1,1 @@
+"""Mirrors a sweep folder to Weights & Biases."""
