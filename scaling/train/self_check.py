@@ -90,15 +90,22 @@ def _plain_fp32(spec: RunSpec, ranks: Ranks, rows: Batch) -> Outcome:
     checkpoint_activations(module.model)  # Or a long context could need more than training does.
     inputs, targets, source, source_mask = ranks.on_device(*rows)
     arguments = (inputs,) if source is None else (inputs, source, source_mask)
-    scored = targets != IGNORED
+    (scored,) = ranks.on_device(np.flatnonzero(rows.targets != IGNORED))
+
+    def at_targets(tensor: Tensor) -> Tensor:
+        return tensor.flatten(0, 1).index_select(0, scored)
 
     def loss() -> Tensor:
         if module.plain_head:
-            logits = module.model(*arguments, head=lambda x, matrix: F.linear(x[scored], matrix))
+            logits = module.model(
+                *arguments, head=lambda x, matrix: F.linear(at_targets(x), matrix)
+            )
         else:
-            logits = module.model(*arguments)[scored]
+            logits = at_targets(module.model(*arguments))
         smoothing = spec.train.label_smoothing
-        return F.cross_entropy(logits, targets[scored], reduction="sum", label_smoothing=smoothing)
+        return F.cross_entropy(
+            logits, at_targets(targets), reduction="sum", label_smoothing=smoothing
+        )
 
     return _outcome(spec, module, ranks, loss)
 

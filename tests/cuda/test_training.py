@@ -123,6 +123,36 @@ def test_a_node_with_an_empty_cache_takes_the_sweeps_compiled_code(
     assert second == ["hit"] * 3
 
 
+WATCHED = """
+import ctypes
+from scaling.model.families import Decoder
+
+class Watched(Decoder):
+    def states(self, inputs, *rest):
+        if inputs.is_cuda and self.training:
+            names = "null_drains", "null_event_waits"
+            print("waits:", *(ctypes.c_long.in_dll(ctypes.CDLL(None), name).value for name in names))
+        return super().states(inputs, *rest)
+"""
+
+
+def test_the_loop_reads_its_losses_without_draining_the_gpu(sweep_file, tmp_path, out):
+    (tmp_path / "watched.py").write_text(WATCHED)
+    sweep = sweep_file(
+        model=MODEL | {"custom": "watched:Watched"},
+        train=TRAIN | {"schedule": "cosine"},
+        grid={"tokens": 40 * 256},
+        resources={"compile": False},
+    )
+    watch.train(sweep, out)
+    steps = re.findall(r"waits: (\d+) (\d+)", watch.log(out))
+    drains, reads = ([int(count) for count in counts] for counts in zip(*steps, strict=True))
+    assert len(steps) == 40
+    assert len(set(drains[1:])) == 1
+    # The first step is timed by itself. The third is launched before the second one is read.
+    assert reads[0] < reads[1] == reads[2] < reads[-1]
+
+
 MISCOMPILED = """
 import torch
 

@@ -35,6 +35,10 @@ def counter(name):
     return ctypes.c_long.in_dll(ctypes.CDLL(None), f"null_{name}").value
 
 
+def waits_so_far():
+    return counter("drains") + counter("event_waits")
+
+
 def in_new_process(function, *arguments, **environment):
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     import torch._dynamo  # noqa: F401 - once, for every fork
@@ -55,9 +59,9 @@ def count(step, steps=2, then=lambda: None):
     step(0)
     seconds, graphs = time.monotonic() - began, counters["stats"]["unique_graphs"]
     for number in range(1, steps):
-        launches, waits = counter("launches"), counter("waits")
+        launches, waits = counter("launches"), waits_so_far()
         step(number)
-    launches, waits = counter("launches") - launches, counter("waits") - waits
+    launches, waits = counter("launches") - launches, waits_so_far() - waits
     later_graphs = counters["stats"]["unique_graphs"] - graphs
     then()
     breaks = sum(counters["graph_break"].values())

@@ -6,8 +6,8 @@
 enum { CUDA_13 = 13000, MULTIPROCESSORS = 132, L2_BYTES = 50 << 20, BUS_BITS = 5120 };
 enum { SHARED_BYTES = 49152, SHARED_BYTES_ON_REQUEST = 232448, SHARED_BYTES_IN_ALL = 233472 };
 
-// Tests read these through ctypes.
-long null_launches, null_waits;
+// Tests read these through ctypes. A drain waits for all that was launched, and leaves a GPU idle.
+long null_launches, null_drains, null_event_waits;
 
 static pid_t started_in;
 static __thread int current_device;
@@ -149,9 +149,9 @@ int cuGetErrorString(int error, const char **text) {
     __sync_add_and_fetch(&counter, 1); \
     return 0;                          \
   }
-COUNTED(cudaDeviceSynchronize, null_waits)
-COUNTED(cudaStreamSynchronize, null_waits)
-COUNTED(cudaEventSynchronize, null_waits)
+COUNTED(cudaDeviceSynchronize, null_drains)
+COUNTED(cudaStreamSynchronize, null_drains)
+COUNTED(cudaEventSynchronize, null_event_waits)
 MAKES_HANDLE(cudaEventCreate)
 MAKES_HANDLE(cudaEventCreateWithFlags)
 MAKES_HANDLE(cudaStreamCreate)
