@@ -115,6 +115,29 @@ def test_submitting_again_restores_a_deleted_description(stored):
     assert SweepFolder.open(stored / "sweep").runs()[0].name == FINISHED
 
 
+def test_a_setting_that_came_after_a_run_does_not_split_its_group(stored):
+    edit(stored / "sweep/runs" / FINISHED / "run.json", lambda run: run["variant"].pop("dropout"))
+    runs = scaling.export(stored / "sweep")
+    assert runs["group"].tolist() == ["", ""]
+    assert "dropout" not in runs
+
+
+def test_a_setting_that_varies_is_a_column(stored):
+    edit(
+        stored / "sweep/runs" / FINISHED / "run.json", lambda run: run["variant"].update(context=8)
+    )
+    runs = scaling.export(stored / "sweep")
+    assert runs["context"].tolist() == [8, 16]
+    assert runs["group"].tolist() == ["context=8", "context=16"]
+
+
+def test_a_finished_run_can_be_marked_as_held_out(stored):
+    sweep = stored / "sweep.yaml"
+    sweep.write_text(sweep.read_text().replace(", 32K]", "]\n  held_out: true"))
+    assert not scaling.submit(sweep, stored / "sweep").submitted
+    assert scaling.export(stored / "sweep")["held_out"].tolist() == [True, False]
+
+
 def test_exported_text_is_no_formula(cli, stored):
     cells = {"cause": "=1+1", "gpu": "@SUM(1)", "family": "-2+3", "+own": "\t=1"}
     edit(stored / "sweep/runs" / FINISHED / "result.json", lambda result: result.update(cells))

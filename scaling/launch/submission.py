@@ -229,6 +229,9 @@ def _spread_over_sizes(trunks: list[PlacedTrunk]) -> set[str]:
 def _store(folder: SweepFolder, run: PlannedRun, submitted: Json) -> None:
     stored = folder.run(run.name)
     if stored.result() and stored.description:
+        if run.row["held_out"] and not stored.description["row"]["held_out"]:
+            row = stored.description["row"] | {"held_out": True}
+            write_json(stored.path / "run.json", stored.description | {"row": row})
         return
     tokenizer = None
     if run.spec and (original := run.spec.data.tokenizer):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from scaling.sweep.folder import CURVE_COLUMNS, Json, StoredRun, StoredTrunk, SweepFolder
 from scaling.sweep.queue import Order, Queue
-from scaling.sweep.variant import group_labels
+from scaling.sweep.variant import group_labels, varying_settings
 from scaling_base.errors import UserError
 
 if TYPE_CHECKING:
@@ -22,13 +22,16 @@ COLUMNS = (
 
 def run_rows(folder: SweepFolder, runs: list[StoredRun], queue: Queue) -> list[Json]:
     """What the files say of each run. Until it ends, its tokens and FLOPs are the planned ones."""
-    groups = group_labels([run.description["variant"] for run in runs])
+    variants = [run.description["variant"] for run in runs]
+    groups, varying = group_labels(variants), varying_settings(variants)
     rows = []
-    for run, group in zip(runs, groups, strict=True):
+    for run, group, settings in zip(runs, groups, varying, strict=True):
         trunk = run.description["trunk"]
         result = run.result() or _unfinished(run, folder.trunk(trunk), queue.orders.get(trunk))
         result.pop("environment", None)
-        rows.append({"run": run.name, "group": group, **run.description["row"], **result})
+        row = {"run": run.name, "group": group, **run.description["row"], **result}
+        # A user's own option may have the name of one of our columns.
+        rows.append(row | {key: value for key, value in settings.items() if key not in COLUMNS})
     return rows
 
 
