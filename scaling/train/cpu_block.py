@@ -1,6 +1,6 @@
 """The default decoder block with its backward pass written out, for small models on a CPU.
 
-There a third of a step goes to autograd's bookkeeping, and to loops over rows too short for the
+There much of a step goes to autograd's bookkeeping, and to loops over rows too short for the
 vector units, and compiling takes longer than it saves. This computes what scaling/model/block.py
 does, as one autograd node, with activations laid out as [features, tokens] so that every loop is
 long. The tests hold its values and gradients against that block's.
@@ -19,20 +19,19 @@ from scaling.spec.model import NORM_EPSILON, ModelSpec
 
 _DEFAULT_BLOCK = {
     "family": "decoder",
+    "positions": "rotary",
     "norm": "rmsnorm",
     "norm_position": "pre",
     "activation": "swiglu",
-    "positions": "rotary",
-    "window": 0,
-    "bias": False,
-    "dropout": 0,
-    "custom": None,
+    "attention": "causal",
 }
+_ANY_VALUE = {"context", "vocab_size", "width", "depth", "heads", "kv_heads", "ff_width"}
+_ANY_VALUE |= {"qk_norm", "tied_embeddings", "embedding_norm", "head_transform"}
 
 
 def speed_up_blocks(model: nn.Module, spec: ModelSpec) -> None:
-    """Any other kind of block stays as it is. The weights must be whole, and in fp32."""
-    is_default = all(getattr(spec, name) == value for name, value in _DEFAULT_BLOCK.items())
+    """A block with any further option stays as it is. The weights must be whole, and in fp32."""
+    is_default = spec.model_dump(exclude=_ANY_VALUE, exclude_defaults=True) == _DEFAULT_BLOCK
     if is_default and spec.kv_heads == spec.heads and spec.context <= PLAIN_ATTENTION_MAX_KEYS:
         for block in model.modules():
             if isinstance(block, Block):

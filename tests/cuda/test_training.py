@@ -131,7 +131,8 @@ class Watched(Decoder):
     def states(self, inputs, *rest):
         if inputs.is_cuda and self.training:
             names = "null_drains", "null_event_waits"
-            print("waits:", *(ctypes.c_long.in_dll(ctypes.CDLL(None), name).value for name in names))
+            driver = ctypes.CDLL(None)
+            print("waits:", *(ctypes.c_long.in_dll(driver, name).value for name in names))
         return super().states(inputs, *rest)
 """
 
