@@ -1,4 +1,4 @@
-"""How often `compare` tells equal recipes apart, and how often it finds a planted 1.5x."""
+"""How often `compare` tells equal variants apart, and how often it finds a planted 1.5x."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scaling_laws import Fit, compare, published, refusal_to_allocate
-from scaling_laws.comparison import Rival
+from scaling_laws.comparison.verdicts import Variant
 
 EPOCH = Path(__file__).resolve().parents[2] / "shared" / "data" / "tables" / "epoch.csv"
 TRIALS, PLANTED_TRIALS, PLANTED = 200, 50, 1.5
@@ -48,7 +48,7 @@ def halves(
     ]
 
 
-def rival(pair: list[pd.DataFrame]) -> Rival:
+def rival(pair: list[pd.DataFrame]) -> Variant:
     tables = (runs.assign(flops=6 * runs["params"] * runs["tokens"]) for runs in pair)
     fits = (Fit({}, {}, runs, refusal=refusal_to_allocate(runs)) for runs in tables)
     return compare(dict(zip("ab", fits, strict=True))).rivals[0]

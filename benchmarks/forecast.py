@@ -15,8 +15,8 @@ import pandas as pd
 
 from scaling_base.layout import format_table
 from scaling_laws import Surface, fit_forecast, fit_law
-from scaling_laws.backtest import split
-from scaling_laws.forecast import Method, surface_of
+from scaling_laws.forecast.backtest import split
+from scaling_laws.forecast.model import Method, surface_of
 
 TABLES = Path(__file__).parents[2] / "shared" / "data" / "tables"
 GROUPS = {
@@ -27,10 +27,10 @@ GROUPS = {
     "gemstones": "^cooldown$",
     "olmo_ladder": "",
 }
-REACHES = (10, 100)
+EXTRAPOLATIONS = (10, 100)
 METHODS = [
-    Method(odds, spread, fade, gap)
-    for odds, spread, fade, gap in product(
+    Method(ratio, spread, fade, gap)
+    for ratio, spread, fade, gap in product(
         (0.45, 0.65, 0.95), (0.15, 0.3, 1), (0, 0.04, 0.08), (0.04, 0.12)
     )
 ]
@@ -61,7 +61,7 @@ def earlier(sets: Sets) -> Sets:
 
 def score(sets: Sets, fitter) -> pd.DataFrame:
     rows = []
-    for ((source, label), runs), reach in product(sets.items(), REACHES):
+    for ((source, label), runs), reach in product(sets.items(), EXTRAPOLATIONS):
         small, large = split(runs, reach)
         surface: Surface = fitter(source, small)
         found, loss = surface.predict(large["params"], large["tokens"]), large["loss"].to_numpy()
@@ -79,7 +79,7 @@ def score(sets: Sets, fitter) -> pd.DataFrame:
 
 
 def choose_without_each_source(sets: Sets) -> dict[str, Method]:
-    """The least error; then the least drift that holds 90% at both reaches, earlier stops too."""
+    """The least error; then the least drift that holds 90% at both factors, earlier stops too."""
     errors = {
         method: score(sets, lambda _, runs, method=method: fit_forecast(runs, 0, method=method))
         .groupby("source")["error"]
@@ -125,7 +125,7 @@ def main() -> None:
 
 def show(title: str, named_scores) -> None:
     measures = ["error", "coverage", "half_width"]
-    headers = [f"{measure} {reach}x" for measure, reach in product(measures, REACHES)]
+    headers = [f"{measure} {reach}x" for measure, reach in product(measures, EXTRAPOLATIONS)]
     rows = []
     for name, scores in named_scores:
         means = scores.groupby("reach")[measures].mean().T.to_numpy().ravel()

@@ -16,9 +16,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scaling.advise.aiming import expected_aim
-from scaling.sweep.choosing import Offer, Price, added_costs, choose, offer
+from scaling.sweep.file import USUAL_TOKENS_PER_PARAM
 from scaling_laws import Cost, fit_forecast
+from scaling_laws.design.choosing import Candidate, Price, added_costs, choose, priced_candidate
+from scaling_laws.optimum.target import expected_target
 
 TABLES = Path(__file__).parent.parent.parent / "shared" / "data" / "tables"
 WAYS = ["full grid", "next", "random", "cheapest"]
@@ -60,11 +61,14 @@ def replayed(name: str, groups: str = "") -> Iterator[tuple[str, pd.DataFrame, p
 
 
 def in_order(
-    offers: list[Offer], start: list[int], order: Iterable[int], budget: float
+    candidates: list[Candidate], start: list[int], order: Iterable[int], budget: float
 ) -> list[int]:
     taken = list(start)
     for index in order:
-        if index not in taken and sum(added_costs([offers[i] for i in (*taken, index)])) <= budget:
+        if (
+            index not in taken
+            and sum(added_costs([candidates[i] for i in (*taken, index)])) <= budget
+        ):
             taken.append(index)
     return taken
 
@@ -78,32 +82,36 @@ def errors(
 ) -> list[float]:
     """The mean relative error on the targets, for each of `WAYS`; then `promised` and `kept`."""
     points = list(zip(grid.params, grid.tokens, strict=True))
-    offers = [offer(size, tokens, size, cooldown, Price(6 * size)) for size, tokens in points]
-    budget = share * sum(added_costs(offers))
+    candidates = [
+        priced_candidate(size, tokens, size, cooldown, Price(6 * size)) for size, tokens in points
+    ]
+    budget = share * sum(added_costs(candidates))
     cheapest = np.argsort((grid.params * grid.tokens).to_numpy(), kind="stable").tolist()
     start = rng.permutation(cheapest[: max(STARTERS, len(grid) // 4)])[:STARTERS].tolist()
 
     done, rest = grid.iloc[start], [i for i in range(len(grid)) if i not in start]
     saved = (done.tokens * (1 - cooldown)).groupby(done.params).apply(sorted)
-    on_offer = [
-        offer(size, tokens, size, cooldown, Price(6 * size), saved.get(size, []))
+    remaining = [
+        priced_candidate(size, tokens, size, cooldown, Price(6 * size), saved.get(size, []))
         for size, tokens in (points[i] for i in rest)
     ]
-    aim = expected_aim(done, Cost(), 6 * (targets.params * targets.tokens).max())
-    left = budget - sum(added_costs([offers[i] for i in start]))
-    chosen = [rest[i] for i in choose(on_offer, left, aim, done.params, done.tokens)]
+    optimum = expected_target(
+        done, Cost(), 6 * (targets.params * targets.tokens).max(), USUAL_TOKENS_PER_PARAM
+    )
+    left = budget - sum(added_costs([candidates[i] for i in start]))
+    chosen = [rest[i] for i in choose(remaining, left, optimum, done.params, done.tokens)]
 
     def error(runs: Iterable[int]) -> float:
         forecast = fit_forecast(grid.iloc[list(runs)], draws=0)
         return np.abs(forecast.loss(targets.params, targets.tokens) / targets.loss - 1).mean()
 
     ours = grid.iloc[start + chosen]
-    promised = aim.precision(ours.params, ours.tokens).loss_error
+    promised = optimum.precision(ours.params, ours.tokens).loss_error
     return [
         error(range(len(grid))),
         missed := error(start + chosen),
-        error(in_order(offers, start, rng.permutation(len(grid)).tolist(), budget)),
-        error(in_order(offers, start, cheapest, budget)),
+        error(in_order(candidates, start, rng.permutation(len(grid)).tolist(), budget)),
+        error(in_order(candidates, start, cheapest, budget)),
         promised,
         missed <= promised,
     ]

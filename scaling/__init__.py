@@ -16,7 +16,7 @@ __all__, __getattr__ = lazily(
         "launch.doctor": ["doctor"],
         "tracking.mirror": ["sync"],
         "advise.sources": ["fit", "fit_groups", "predict"],
-        "advise.recommending": ["recommend"],
+        "advise.recommend.adviser": ["recommend"],
         "advise.reporting": ["report", "save_figure"],
         "advise.comparing": ["compare"],
         "advise.extending": ["next_runs"],

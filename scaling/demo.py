@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from scaling.advise.checking import Check, check
-from scaling.advise.recommending import Recommendation, recommend
+from scaling.advise.recommend.adviser import Recommendation, recommend
 from scaling.advise.reporting import report, save_figure
 from scaling.advise.sources import predict
 from scaling.data.prepare import prepare_data

@@ -40,6 +40,13 @@ class Cost:
     def tokens(self, params: ArrayLike, flops: ArrayLike) -> Array:
         return np.asarray(flops, float) / self.per_token(params)
 
+    def params_at(self, tokens_per_param: float, flops: ArrayLike) -> Array:
+        """The size that spends `flops` at this ratio of tokens to parameters."""
+        params = np.sqrt(np.asarray(flops, float) / (6 * tokens_per_param))
+        for _ in range(8):  # The cost of a token is nearly proportional to the size.
+            params = np.sqrt(params * self.tokens(params, flops) / tokens_per_param)
+        return params
+
     def describe(self) -> str:
         if not self.params:
             return "6 × params × tokens"

@@ -6,20 +6,24 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from scaling_base.errors import UserError
+from scaling_base.quantities import format_quantity
 from scaling_base.quantities import format_quantity as amount
 from scaling_laws.arrays import Array, interval_of
 from scaling_laws.cost import Cost
-from scaling_laws.frontier import LEAST_FLOPS, MOST_FLOPS, Frontier, Limits
-from scaling_laws.opinions import Opinion, opinion_table, opinions
-from scaling_laws.result import Fit
+from scaling_laws.laws.papers import PF_DAY
+from scaling_laws.optimum.frontier import LEAST_FLOPS, MOST_FLOPS, Allocation, Frontier, Limits
+from scaling_laws.result import Fit, published
 from scaling_laws.wording import (
     Stated,
     Statement,
+    TextTable,
     format_flops,
     format_loss,
+    format_share,
     format_times,
     loss_label,
     params_label,
@@ -27,27 +31,27 @@ from scaling_laws.wording import (
 
 NEAR_OPTIMAL = 0.05
 FEWEST = 100
-"""Parameters or tokens. An answer below this is no model."""
+"""An answer with fewer parameters or tokens than this is no model."""
 HARMLESS_EPOCHS = 4
-"""Muennighoff et al. 2023 find this many passes nearly as good as fresh data."""
+"""Muennighoff et al. 2023 find this many epochs nearly as good as fresh data."""
+
+
+@dataclass(frozen=True)
+class Opinion:
+    law: str
+    """`chinchilla` and `kaplan` are fitted to the runs; `published:NAME` is the paper's own."""
+    params: float
+    tokens: float
+    loss: float
+    """The loss by that law. It is NaN for a paper's law, whose losses are of other data."""
+    wasted: float
+    """The share of its compute that it wastes, by the law that gave the answer."""
 
 
 @dataclass(frozen=True, repr=False)
-class Decision(Stated):
-    """Every `low` and `high` bound 90%. Those without a prefix are of this very run's loss."""
-
-    params: float
-    tokens: float
-    flops: float
-    """Of training. `total_flops` adds serving."""
-    loss: float
-    low: float
-    high: float
-    params_low: float
-    params_high: float
-    tokens_low: float
-    tokens_high: float
+class Decision(Stated, Allocation[float]):
     total_flops: float
+    """The FLOPs of training and serving together."""
     budget: float
     """Above `total_flops` only where the unique tokens cannot use it all."""
     near_optimal: tuple[float, float]
@@ -105,7 +109,7 @@ class Decision(Stated):
             upper = f"to {format_flops(most)} FLOPs" if most < math.inf else "FLOPs up, or never"
             yield "Target needs", f"from {format_flops(least)} {upper} (90%)"
         if unique := self.limits.unique_tokens:
-            yield "Data", f"{self.tokens / unique:,.3g} passes over {amount(unique)} unique tokens"
+            yield "Data", f"{self.tokens / unique:,.3g} epochs over {amount(unique)} unique tokens"
         smallest, largest = map(amount, self.near_optimal)
         yield "Nearly as good", f"{smallest} to {largest} parameters cost at most 5% more compute"
         if self.unlimited:
@@ -145,7 +149,7 @@ def decide(
         raise UserError("give either a budget of FLOPs or a target loss")
     if loss is None:
         return decide_each(fit, np.array([flops]), law, limits)[0]
-    frontier = Frontier.of(fit, law, limits)
+    frontier = fit.frontier(law, limits)
     _require_reachable(frontier, loss)
     budget = float(frontier.budget_for(loss))
     (decision,) = decide_each(fit, [budget], law, limits)
@@ -160,7 +164,7 @@ def decide_each(
     fit: Fit, budgets: ArrayLike, law: str | None = None, limits: Limits | None = None
 ) -> list[Decision]:
     """As `decide`, for many budgets in the time of one."""
-    frontier, budgets = Frontier.of(fit, law, limits), np.asarray(budgets, float)
+    frontier, budgets = fit.frontier(law, limits), np.asarray(budgets, float)
     limits = frontier.limits
     if not ((budgets >= LEAST_FLOPS) & (budgets <= MOST_FLOPS)).all():
         raise UserError(
@@ -168,7 +172,7 @@ def decide_each(
             f" {amount(MOST_FLOPS)}, as in --flops 1e21"
         )
     offered, budgets = budgets, _useful(frontier, budgets)
-    columns = answers(frontier, budgets) | {"budget": offered}
+    columns = vars(frontier.allocate(budgets)) | {"total_flops": budgets, "budget": offered}
     _require_a_model(columns["params"], columns["tokens"], budgets, limits)
     near = np.transpose(frontier.sizes_within(budgets, NEAR_OPTIMAL)).tolist()
     others = opinions(fit, frontier, budgets, columns["flops"])
@@ -197,28 +201,33 @@ def decide_each(
     return decisions
 
 
-def answers(frontier: Frontier, budgets: Array) -> dict[str, Array]:
-    """The best run for each budget, with its intervals."""
-    surface, params = frontier.surface, frontier.best_params(budgets)
-    tokens = frontier.tokens(params, budgets)
-    every = np.broadcast_to(budgets, (surface.size, *budgets.shape))
-    smallest, largest = interval_of(replace(frontier, each=True).best_params(every))
-    smallest, largest = np.minimum(smallest, params), np.maximum(largest, params)
-    low, high = surface.interval(params, tokens, frontier.limits.unique_tokens)
-    served = frontier.limits.inference_tokens
-    return {
-        "params": params,
-        "tokens": tokens,
-        "flops": frontier.cost.flops(params, tokens) if served else budgets,
-        "loss": frontier.loss(params, tokens),
-        "low": low,
-        "high": high,
-        "params_low": smallest,
-        "params_high": largest,
-        "tokens_low": frontier.tokens(largest, budgets),
-        "tokens_high": frontier.tokens(smallest, budgets),
-        "total_flops": budgets,
-    }
+def compute_wasted(
+    fit: Fit,
+    params: ArrayLike,
+    tokens: ArrayLike,
+    law: str | None = None,
+    unique_tokens: float | None = None,
+) -> pd.DataFrame:
+    """The share of each run's FLOPs that the best run of the same loss would save.
+
+    It comes with a 90% interval, and with the best run for the same FLOPs.
+    """
+    frontier = replace(fit.frontier(law, Limits(unique_tokens=unique_tokens)), rule=None)
+    points = np.array(np.broadcast_arrays(np.atleast_1d(params), tokens), float)
+    flops, wasted = frontier.spent(*points), frontier.wasted(*points)
+    low, high = interval_of(replace(frontier, each=True).wasted(*points[:, None]))
+    best = frontier.best_params(flops)
+    return pd.DataFrame(
+        {
+            "flops": flops,
+            "wasted": wasted,
+            "wasted_low": np.minimum(low, wasted),
+            "wasted_high": np.maximum(high, wasted),
+            "optimal_params": best,
+            "optimal_tokens": frontier.tokens(best, flops),
+            "optimal_loss": frontier.loss(best, frontier.tokens(best, flops)),
+        }
+    )
 
 
 def _useful(frontier: Frontier, budgets: Array) -> Array:
@@ -245,20 +254,20 @@ def _unlimited(frontier: Frontier, loss: Array, budgets: Array) -> list[dict[str
 
 
 def _require_reachable(frontier: Frontier, loss: float) -> None:
-    floor = float(frontier.best_loss(MOST_FLOPS / 1e3))
-    if loss > floor:
+    lowest = float(frontier.best_loss(MOST_FLOPS / 1e3))
+    if loss > lowest:
         return
     limits = frontier.limits
-    free_floor = float(replace(frontier, limits=Limits()).best_loss(MOST_FLOPS / 1e3))
+    irreducible = float(replace(frontier, limits=Limits()).best_loss(MOST_FLOPS / 1e3))
     binding = {
         "--max-params (or --gpus, whose memory limits the size)": limits.max_params < math.inf,
         "--unique-tokens": limits.unique_tokens,
     }
     flags = " or ".join(flag for flag, given in binding.items() if given)
-    fix = f", or raise {flags}" if flags and loss > free_floor else ""
+    fix = f", or raise {flags}" if flags and loss > irreducible else ""
     raise UserError(
         f"a loss of {loss:g} is out of reach{' within these limits' if fix else ''}: no budget gets"
-        f" below {format_loss(floor if fix else free_floor)}; choose a higher --loss{fix}"
+        f" below {format_loss(lowest if fix else irreducible)}; choose a higher --loss{fix}"
     )
 
 
@@ -289,7 +298,7 @@ def _notes(
         )
     if limits.unique_tokens and answer["tokens"] > 10 * HARMLESS_EPOCHS * limits.unique_tokens:
         yield (
-            f"Past about {10 * HARMLESS_EPOCHS} passes, repeating data adds next to nothing and may"
+            f"Past about {10 * HARMLESS_EPOCHS} epochs, repeating data adds next to nothing and may"
             " do harm. More data would help more than more compute."
         )
     if not beyond:
@@ -323,3 +332,53 @@ def _assumptions(fit: Fit, frontier: Frontier) -> Iterator[str]:
         yield "There is enough data never to repeat any."
     elif not surface.models_repeats:
         yield "Repeated data loses value as Muennighoff et al. 2023 measured."
+
+
+def opinions(
+    fit: Fit, frontier: Frontier, budgets: Array, training: Array
+) -> list[tuple[Opinion, ...]]:
+    """What other laws would do with each budget. The papers get its `training` share."""
+    runs: dict[str, tuple[Array, Array, Array]] = {}
+    for name in ("chinchilla", "kaplan"):
+        if name in fit.surfaces and name != frontier.surface.name:
+            other = replace(frontier, surface=fit.surfaces[name])
+            params = other.best_params(budgets)
+            tokens = other.tokens(params, budgets)
+            runs[name] = params, tokens, other.loss(params, tokens)
+    unknown = np.full(len(budgets), math.nan)
+    params = published("hoffmann").frontier().best_params(training)
+    runs["published:hoffmann"] = params, training / (6 * params), unknown
+    # Table 6 of the paper. Its budget is that of a small batch and its tokens are those of the
+    # critical batch, so this pair costs 1.8 times the budget.
+    params = published("kaplan").frontier().best_params(training)
+    runs["published:kaplan"] = params, 2e10 * (training / PF_DAY) ** 0.27, unknown
+
+    params, tokens, loss = np.stack(list(runs.values()), axis=1)
+    wasted = replace(frontier, rule=None).wasted(params, tokens)
+    wasted[params > 1.001 * frontier.limits.max_params] = math.nan
+    return [
+        tuple(Opinion(name, *row) for name, row in zip(runs, rows, strict=True))
+        for rows in np.transpose([params, tokens, loss, wasted]).tolist()
+    ]
+
+
+def opinion_table(said: tuple[Opinion, ...]) -> TextTable:
+    return [
+        ["Other laws say", "Parameters", "Tokens", "Loss", "Would waste"],
+        *(
+            [
+                _title(opinion.law),
+                format_quantity(opinion.params),
+                format_quantity(opinion.tokens),
+                format_loss(opinion.loss),
+                "over the limit" if math.isnan(opinion.wasted) else format_share(opinion.wasted),
+            ]
+            for opinion in said
+        ),
+    ]
+
+
+def _title(law: str) -> str:
+    if paper := law.partition("published:")[2]:
+        return f"{'Chinchilla' if paper == 'hoffmann' else 'Kaplan'}, as published"
+    return f"{law.capitalize()}, fitted here"

@@ -6,19 +6,19 @@ import numpy as np
 import pandas as pd
 
 from scaling_base.quantities import format_quantity
-from scaling_laws import selection
-from scaling_laws.allocation import FEWEST_POINTS, optimal_params
-from scaling_laws.approaches import isoflop_optima
 from scaling_laws.arrays import robust_spread
-from scaling_laws.backtest import scores
-from scaling_laws.cost import Cost
+from scaling_laws.design.identifiability import FEWEST_POINTS
 from scaling_laws.fitting.fitted import FittedLaw, fit_law
-from scaling_laws.forecast import fit_forecast
-from scaling_laws.laws import BATCH, CHINCHILLA, LEARNING_RATE
-from scaling_laws.named_laws import best_settings, tuned_column
-from scaling_laws.repeats import repeats_data
+from scaling_laws.forecast.backtest import scores
+from scaling_laws.forecast.model import fit_forecast
+from scaling_laws.laws.chinchilla import CHINCHILLA
+from scaling_laws.laws.tuning import BATCH, LEARNING_RATE, best_settings, tuned_column
+from scaling_laws.optimum.approaches import isoflop_optima
+from scaling_laws.optimum.frontier import Frontier
 from scaling_laws.result import Fit
+from scaling_laws.tables import selection
 from scaling_laws.tables.columns import ROLES
+from scaling_laws.tables.selection import repeats_data
 
 _NAMED = 6
 _FAR = 100
@@ -84,10 +84,9 @@ def _repeats(fit: Fit) -> Iterator[str]:
 
 def _tuning_edges(trials: pd.DataFrame) -> Iterator[str]:
     for law, words in ((LEARNING_RATE, "learning rate"), (BATCH, "batch size")):
-        if (setting := tuned_column(law, trials)) not in trials:
-            continue
-        best = best_settings(trials, setting)
-        if len(edge := best[best["at_edge"]]):
+        setting = tuned_column(law.output, trials)
+        best = best_settings(trials, setting).query("tried >= 3")
+        if len(edge := best[best["edge"] != ""]):
             names = (selection.describe_run(run) for _, run in edge[:_NAMED].iterrows())
             yield (
                 f"The best {words} is at the edge of those tried, so a better one may lie beyond"
@@ -106,7 +105,7 @@ def _replicates(runs: pd.DataFrame) -> Iterator[str]:
     if len(spreads) > 1 and spreads.median() > 0.02:
         yield (
             f"Runs of the same size and budget differ by {spreads.median():.1%}, which is much for"
-            " seeds. If they mix corpora or recipes, keep those apart with --group-column."
+            " seeds. If they mix corpora or variants, keep those apart with --group-column."
         )
 
 
@@ -138,9 +137,8 @@ def _hidden_groups(runs: pd.DataFrame, residuals: pd.Series) -> Iterator[str]:
         count = labels.nunique()
         if not 1 < count <= min(8, len(runs) / 4):
             continue
-        if labels.groupby(runs["params"]).nunique().median() < 2 and pd.api.types.is_numeric_dtype(
-            labels
-        ):
+        follows_size = labels.groupby(runs["params"]).nunique().median() < 2
+        if follows_size and pd.api.types.is_numeric_dtype(labels):
             continue
         means = residuals.groupby(labels).transform("mean")
         gap, within = means.max() - means.min(), (residuals - means).std()
@@ -153,7 +151,7 @@ def _hidden_groups(runs: pd.DataFrame, residuals: pd.Series) -> Iterator[str]:
 
 def _size_edges(fit: Fit) -> Iterator[str]:
     flops = fit.runs["flops"].max()
-    best = float(optimal_params(fit.forecast, fit.cost, flops))
+    best = float(fit.frontier().best_params(flops))
     ratio, ratios = fit.cost.tokens(best, flops) / best, fit.runs["tokens"] / fit.runs["params"]
     if not ratios.min() / 1.25 <= ratio <= ratios.max() * 1.25:
         yield (
@@ -176,7 +174,7 @@ def _size_edges(fit: Fit) -> Iterator[str]:
 def _flat_terms(fit: Fit) -> Iterator[str]:
     law = fit.laws.get("chinchilla")
     if law and law.constants["E"] == 0 and "E" not in law.pinned:
-        yield "The runs show no floor to the loss: Chinchilla's E is at its bound of 0."
+        yield "The runs show no irreducible loss: Chinchilla's E is at its bound of 0."
 
 
 def _counts(fit: Fit) -> Iterator[str]:
@@ -188,18 +186,17 @@ def _counts(fit: Fit) -> Iterator[str]:
             continue
         if np.abs(np.log(runs[column] / runs["params"])).max() < 0.02:
             continue
-        budgets, tokens = flops * np.array([1 / _FAR, 1]), []
-        exponents = []
+        budgets, sizes, exponents = flops * np.array([1 / _FAR, 1]), [], []
         for size in (runs["params"], runs[column]):
             surface = fit_forecast(runs.assign(params=size), draws=0, repeats=fit.forecast.repeats)
-            best = optimal_params(surface, Cost(), budgets)
+            best = Frontier(surface).best_params(budgets)
             exponents.append(np.log(best[1] / best[0]) / np.log(_FAR))
-            tokens.append(format_quantity(best[1]))
+            sizes.append(format_quantity(best[1]))
         yield (
             f"The count of parameters matters. At 6ND, counting {fit.params_count} gives a best"
-            f" size that grows as C^{exponents[0]:.2f}, to {tokens[0]} at"
+            f" size that grows as C^{exponents[0]:.2f}, to {sizes[0]} at"
             f" {flops:.2g} FLOPs; counting {column} gives C^{exponents[1]:.2f} and"
-            f" {tokens[1]} (--count {column.removeprefix('params_')})."
+            f" {sizes[1]} (--count {column.removeprefix('params_')})."
         )
 
 

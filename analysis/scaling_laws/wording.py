@@ -3,11 +3,14 @@
 import math
 from dataclasses import dataclass, field
 from html import escape
+from typing import Any
 
 from scaling_base.layout import format_table, wrapped
 from scaling_base.quantities import format_quantity
 
-Rows = list[list[str]]
+MARK = "Made by scaling-lab"
+"""A file that holds these words is one of ours, and so may be replaced."""
+TextTable = list[list[str]]
 _COUNTS = {"params_nonembedding": "non-embedding parameters", "params_total": "total parameters"}
 
 
@@ -16,7 +19,7 @@ class Statement:
     headline: str
     facts: list[tuple[str, str]] = field(default_factory=list)
     """Labels and their values."""
-    tables: list[Rows] = field(default_factory=list)
+    tables: list[TextTable] = field(default_factory=list)
     """Each with its header first."""
     notes: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
@@ -62,6 +65,9 @@ class Stated:
     """A result that prints itself and displays itself in a notebook."""
 
     def statement(self) -> Statement:
+        raise NotImplementedError
+
+    def summary(self) -> Any:
         raise NotImplementedError
 
     def describe(self) -> str:

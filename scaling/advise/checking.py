@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from scaling.advise.run_file import FORECAST_VERSION
+from scaling.advise.recommend.run_file import FORECAST_VERSION
 from scaling.spec.record import Quantity
 from scaling.sweep.file import SweepFile
 from scaling.sweep.folder import Json, SweepFolder
@@ -81,7 +81,9 @@ class Check(Stated):
             [
                 each.run,
                 format_loss(each.predicted),
-                f"{format_loss(each.low)} to {format_loss(each.high)}" * (each.low < each.high),
+                f"{format_loss(each.low)} to {format_loss(each.high)}"
+                if each.low < each.high
+                else "",
                 format_loss(each.loss or math.nan),
                 "" if each.error is None else f"{each.error:+.2%}",
                 each.verdict(),
@@ -96,7 +98,7 @@ class Check(Stated):
 
 
 def check(source: str | Path, loss: float | str | None = None) -> Check:
-    """Of a sweep folder; or of a sweep file, with the `loss` of its run as trained elsewhere."""
+    """Checks a sweep folder, or a sweep file with the `loss` of its run as trained elsewhere."""
     path = user_path(source)
     if path.is_file():
         return Check((_from_file(path, loss),))

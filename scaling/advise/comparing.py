@@ -1,13 +1,13 @@
-"""Compares the recipes of one source, or of several."""
+"""Compares the variants of one source, or of several."""
 
 from pathlib import Path
 from typing import Any
 
 from scaling.advise.sources import fit_groups
 from scaling_base.errors import UserError
-from scaling_laws import comparison
-from scaling_laws.options import TableOptions
-from scaling_laws.pipeline import Source
+from scaling_laws.api import Source
+from scaling_laws.comparison import verdicts
+from scaling_laws.tables.options import TableOptions
 
 
 def compare(
@@ -15,17 +15,19 @@ def compare(
     baseline: str | None = None,
     options: TableOptions | None = None,
     **option_fields: Any,
-) -> comparison.Comparison:
-    """Every group of every source is a recipe. The first is the baseline, unless one is named."""
+) -> verdicts.Comparison:
+    """Every group of every source is a variant. The first is the baseline, unless one is named."""
     fits = {}
     for source, name in zip(sources, _names(sources), strict=True):
         groups = fit_groups(source, options, draws=0, **option_fields)
         for label, fit in groups.items():
-            parts = [name] * (len(sources) > 1) + [label or "(no label)"] * (len(groups) > 1)
+            parts = [name] if len(sources) > 1 else []
+            if len(groups) > 1:
+                parts.append(label or "(no label)")
             fits[": ".join(parts) or name] = fit
     if len(sources) > 1 and len(fits) < len(sources):
         raise UserError("the same source is given twice; give each once")
-    return comparison.compare(fits, baseline)
+    return verdicts.compare(fits, baseline)
 
 
 def _names(sources: tuple[Source, ...]) -> list[str]:

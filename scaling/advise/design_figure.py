@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scaling.sweep.design import aim_of
+from scaling.sweep.design import target_of
 from scaling.sweep.plan import Plan
 from scaling_base.files import user_path
-from scaling_laws.outputs import write_output
-from scaling_laws.plots.canvas import BLUE, GREY, ORANGE, Canvas
-from scaling_laws.plots.catalogue import Plot, as_file, drawn
+from scaling_laws.report.outputs import write_output
+from scaling_laws.report.plots.canvas import BLUE, GREY, ORANGE, Canvas
+from scaling_laws.report.plots.catalogue import Plot, as_file, drawn
 
 
 def save_design_figure(plan: Plan, path: Path | str) -> Path:
@@ -35,9 +35,9 @@ def _draw(canvas: Canvas, plan: Plan) -> None:
     sizes = [runs["params"].min(), runs["params"].max()]
     if design.target_flops:
         largest = max(plan.runs, key=lambda run: run.row["flops"])
-        aim = aim_of(design, design.target_flops, largest)
-        axes.plot(aim.tokens, aim.params, "*", color=ORANGE, markersize=14, label="Target")
-        sizes.append(aim.params)
+        optimum = target_of(design, design.target_flops, largest)
+        axes.plot(optimum.tokens, optimum.params, "*", color=ORANGE, markersize=14, label="Target")
+        sizes.append(optimum.params)
     ends, ratio = np.array([min(sizes) / 1.2, max(sizes) * 1.2]), design.tokens_per_param
     label = f"Expected optimum, {ratio:g} tokens per parameter"
     axes.plot(ratio * ends, ends, "--", color=GREY, linewidth=1, zorder=1, label=label)

@@ -7,29 +7,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from scaling.advise import sources
-from scaling.advise.aiming import expected_aim
-from scaling.advise.blueprint import sweep_folder
-from scaling.advise.machine import Machine, measured_speeds
-from scaling.advise.menus import Menu, Option, Wanted, folder_menu, table_menu
-from scaling.advise.own_code import require_at_home
+from scaling.advise.candidates import Candidates, NewRun, Scope, folder_candidates, table_candidates
+from scaling.advise.recommend.blueprint import sweep_folder
+from scaling.advise.recommend.machine import Machine, measured_speeds
 from scaling.advise.request import Request
-from scaling.sweep.choosing import Price, added_costs, choose
+from scaling.advise.sweep_files import write_settings
 from scaling.sweep.design import sizes_for
-from scaling.sweep.file import DesignSettings
+from scaling.sweep.file import USUAL_TOKENS_PER_PARAM, DesignSettings
 from scaling.sweep.folder import Json
-from scaling.sweep.precision import Aim, Precision, shortfall
 from scaling.sweep.settings_file import validate
 from scaling.sweep.speed import COMPILE_SECONDS, START_SECONDS
 from scaling_base.errors import UserError
-from scaling_base.files import require_new, user_path, write_atomically
 from scaling_base.quantities import format_quantity as amount
-from scaling_laws.options import TableOptions
-from scaling_laws.pipeline import Source
-from scaling_laws.repeats import repeats_data
+from scaling_laws.api import Source
+from scaling_laws.design.choosing import Price, added_costs, choose
+from scaling_laws.design.gaussian_process import HalfWidths, Target
+from scaling_laws.design.identifiability import shortfall
+from scaling_laws.optimum.target import expected_target
 from scaling_laws.result import Fit
+from scaling_laws.tables.options import TableOptions
+from scaling_laws.tables.selection import repeats_data
 from scaling_laws.wording import Stated, Statement, format_flops
 
 _UNDER_WAY = ("queued", "pending", "running")
@@ -44,26 +43,26 @@ _FROM_TABLE = """\
 
 @dataclass(frozen=True, repr=False)
 class NextRuns(Stated):
-    chosen: list[Option]
+    chosen: list[NewRun]
     target_flops: float
     budget: float
     unit: str
-    before: Precision | None
+    before: HalfWidths | None
     """None where the runs cannot tell the best size at all."""
-    after: Precision | None
-    menu: Menu
+    after: HalfWidths | None
+    available: Candidates
     from_folder: bool
     fit: Fit
 
     @property
     def runs(self) -> pd.DataFrame:
         """params, tokens, what each adds to the cost, and whether its trunk exists already."""
-        offers = [option.offer for option in self.chosen]
+        candidates = [option.candidate for option in self.chosen]
         return pd.DataFrame(
             {
-                "params": [each.params for each in offers],
-                "tokens": [each.tokens for each in offers],
-                "cost": added_costs(offers),
+                "params": [each.params for each in candidates],
+                "tokens": [each.tokens for each in candidates],
+                "cost": added_costs(candidates),
                 "on_old_trunk": [option.on_old_trunk for option in self.chosen],
             }
         )
@@ -99,15 +98,10 @@ class NextRuns(Stated):
 
     def write(self, path: str | Path) -> Path:
         """Writes a sweep file of the runs. It replaces nothing."""
-        path = user_path(path)
-        require_new(path)
-        if self.menu.home:
-            require_at_home(path, self.menu.home)
         entries = [{k: _short(v) for k, v in option.entry.items()} for option in self.chosen]
-        content = {"name": path.stem, **self.menu.settings, "runs": entries}
-        text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
-        write_atomically(path, (_FROM_FOLDER if self.from_folder else _FROM_TABLE) + text)
-        return path
+        content = {"name": Path(path).stem, **self.available.settings, "runs": entries}
+        header = _FROM_FOLDER if self.from_folder else _FROM_TABLE
+        return write_settings(path, header, content, self.available.home)
 
 
 def next_runs(
@@ -136,32 +130,31 @@ def next_runs(
             f" design: {{target_flops: {amount(target)}, gpu_hours: HOURS}} in its file"
         )
     known = pd.concat([done, _under_way(fit)], ignore_index=True)
-    aim = expected_aim(done, fit.cost, target)
+    optimum = expected_target(done, fit.cost, target, USUAL_TOKENS_PER_PARAM)
     unit, price = _pricing(fit, asked.gpu_hours, gpu)
-    ratio = aim.tokens / aim.params
+    ratio = optimum.tokens / optimum.params
     affordable = budget / price(known["params"].max(), 1).each_token
     sizes = sizes_for(min(affordable, target), ratio)
-    wanted = Wanted([size for size in sizes if size > known["params"].min() / 2], ratio, price)
-    menu = (
-        folder_menu(folder, fit, known, wanted, trust_code)
+    scope = Scope([size for size in sizes if size > known["params"].min() / 2], ratio, price)
+    available = (
+        folder_candidates(folder, fit, known, scope, trust_code)
         if folder
-        else table_menu(fit, known, wanted, trunks)
+        else table_candidates(fit, known, scope, trunks)
     )
-    below = [
-        it for it in menu.options if fit.cost.flops(it.offer.params, it.offer.tokens) <= target
-    ]
-    taken = choose([it.offer for it in below], budget, aim, known["params"], known["tokens"])
+    below = [run for run in available.options if fit.cost.flops(*run.candidate[:2]) <= target]
+    candidates = [run.candidate for run in below]
+    taken = choose(candidates, budget, optimum, known["params"], known["tokens"])
     if not taken:
         raise UserError(
             f"no run within {amount(budget)} {unit} would narrow the answer;"
             " spend more, add data if it is short, or go on to `scaling recommend`"
         )
-    chosen = sorted((below[index] for index in taken), key=lambda option: option.offer[:2])
+    chosen = sorted((below[index] for index in taken), key=lambda option: option.candidate[:2])
     old = list(zip(known["params"], known["tokens"], strict=True))
     before, after = (
-        _precision(aim, points) for points in (old, old + [it.offer[:2] for it in chosen])
+        _precision(optimum, points) for points in (old, old + [it.candidate[:2] for it in chosen])
     )
-    return NextRuns(chosen, target, budget, unit, before, after, menu, bool(folder), fit)
+    return NextRuns(chosen, target, budget, unit, before, after, available, bool(folder), fit)
 
 
 def _under_way(fit: Fit) -> pd.DataFrame | None:
@@ -189,9 +182,9 @@ def _pricing(
     )
 
 
-def _precision(aim: Aim, points: list[tuple[float, float]]) -> Precision | None:
+def _precision(optimum: Target, points: list[tuple[float, float]]) -> HalfWidths | None:
     params, tokens = zip(*points, strict=True)
-    return None if shortfall(params, tokens) else aim.precision(params, tokens)
+    return None if shortfall(params, tokens) else optimum.precision(params, tokens)
 
 
 def _short(value: Any) -> Any:

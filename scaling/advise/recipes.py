@@ -1,33 +1,34 @@
 """From a sweep over learning rate and batch to rules that a later sweep can name as its recipe."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from scaling.advise import sources
+from scaling.advise.sweep_files import write_settings
 from scaling.spec.recipe import default_batch_tokens, default_lr
 from scaling.spec.training import Rule
 from scaling.sweep.file import RECIPE_VERSION
 from scaling_base.errors import UserError
-from scaling_base.files import require_new, user_path, write_atomically
 from scaling_base.quantities import format_quantity as amount
-from scaling_laws import selection
-from scaling_laws.options import TableOptions
-from scaling_laws.pipeline import Source
+from scaling_laws.api import Source
+from scaling_laws.fitting.named_laws import model_columns
+from scaling_laws.laws.tuning import best_settings
+from scaling_laws.result import Fit
+from scaling_laws.tables.options import TableOptions
+from scaling_laws.tables.selection import trials_among
 from scaling_laws.wording import Stated, Statement, format_loss
 
-_SETTINGS = {
+SETTINGS = {
     "lr": ("learning rate", default_lr),
     "batch_tokens": ("batch", default_batch_tokens),
 }
 # An exponent from a few close sizes is mostly noise, so it leans on the default recipe's.
 _EXPONENT_SPREAD = 0.25
-_USUAL_SCATTER = 0.2  # Of the logarithm of an optimum about its rule.
+_USUAL_SCATTER = 0.2  # This is the spread of a log optimum about its rule.
 _MOST_NOTES = 6
 _HEADER = "# From `scaling tune`. Name this file as `recipe` in a sweep file.\n"
 
@@ -65,12 +66,8 @@ class Tuning(Stated):
 
     def write(self, path: str | Path) -> Path:
         """Writes the rules as a recipe file. It replaces nothing."""
-        path = user_path(path)
-        require_new(path)
         rules = {name: rule.model_dump(exclude_defaults=True) for name, rule in self.rules.items()}
-        content = yaml.safe_dump({"version": RECIPE_VERSION} | rules, sort_keys=False)
-        write_atomically(path, _HEADER + content)
-        return path
+        return write_settings(path, _HEADER, {"version": RECIPE_VERSION} | rules)
 
 
 def tune(
@@ -82,11 +79,7 @@ def tune(
 ) -> Tuning:
     """Rules in size alone, which keep trunks shared; with `by_tokens`, in tokens too."""
     fit = sources.fit(source, options, draws=0, **option_fields)
-    lost = fit.left_out[fit.left_out["reason"].isin([selection.UNTUNED, selection.DIVERGED])]
-    trials = pd.concat([fit.runs, lost], ignore_index=True)
-    trials = trials[(trials["params"] > 0) & (trials["tokens"] > 0)]
-    trials = trials.assign(loss=trials["loss"].mask(trials["reason"] == selection.DIVERGED, np.inf))
-    optima = _optima(trials)
+    optima = _optima(fit)
     if optima.empty:
         raise UserError(
             "no size and budget was trained at two or more values of lr or batch_tokens; add an"
@@ -94,13 +87,16 @@ def tune(
         )
     rules, notes = {}, []
     for name, found in optima.groupby("setting", sort=False):
-        label, default = _SETTINGS[str(name)]
+        label = SETTINGS[str(name)][0]
         edges = [_edge_note(label, row) for _, row in found[found["edge"] != ""].iterrows()]
         if len(edges) == len(found):
             raise UserError(f"the grid holds no optimum to make a rule of. {' '.join(edges[:3])}")
-        rules[str(name)] = _fit_rule(found, default, by_tokens)
-        more = len(edges) - _MOST_NOTES
-        notes += edges[:_MOST_NOTES] + [f"So it is for {more} more sizes and budgets."] * (more > 0)
+        if not (rule := _fit_rule(found, str(name), by_tokens)):
+            raise UserError("the optima follow no plausible rule; tune sizes further apart")
+        rules[str(name)] = rule
+        notes += edges[:_MOST_NOTES]
+        if (more := len(edges) - _MOST_NOTES) > 0:
+            notes.append(f"The same holds for {more} more sizes and budgets.")
         if found.loc[found["edge"] == "", "params"].nunique() == 1:
             notes.append(f"The {label} was found at one size, so it scales as the default does.")
     if fit.params_count != "params":
@@ -108,32 +104,21 @@ def tune(
     return Tuning(optima, rules, tuple(notes))
 
 
-def _optima(trials: pd.DataFrame) -> pd.DataFrame:
-    settings = [name for name in _SETTINGS if name in trials and (trials[name] > 0).any()]
-    rows = []
-    for number, cell in trials.groupby(selection.cells(trials)) if settings and len(trials) else ():
-        losses = cell.groupby(settings, dropna=False)["loss"].mean()
-        for name in settings:
-            # At each value, the loss with the other setting at its own best.
-            profile = losses.groupby(name).min().loc[lambda each: each.index > 0]
-            if len(profile) > 1 and np.isfinite(profile.min()):
-                place = {"cell": number, **cell[["params", "tokens"]].median(), "setting": name}
-                rows.append(place | _optimum(profile))
-    return pd.DataFrame(rows)
+def tuned_rules(fit: Fit) -> dict[str, Rule]:
+    """What `tune` gives `by_tokens`, for each setting of which the runs support a rule."""
+    rules = {}
+    for name, found in _optima(fit).groupby("setting"):
+        if (found["edge"] == "").any() and (rule := _fit_rule(found, str(name), by_tokens=True)):
+            rules[str(name)] = rule
+    return rules
 
 
-def _optimum(profile: pd.Series) -> dict[str, Any]:
-    """The bottom of a parabola through the best value and its neighbours."""
-    values, losses = profile.index.to_numpy(float), profile.to_numpy(float)
-    at = int(losses.argmin())
-    found = {"best": values[at], "loss": losses[at], "edge": ""}
-    near = slice(at - 1, at + 2)
-    if at in (0, len(values) - 1):
-        found["edge"] = "highest" if at else "lowest"
-    elif np.isfinite(losses[near]).all():
-        bend, slope, _ = np.polyfit(np.log(values[near] / values[at]), losses[near], 2)
-        found["best"] *= np.exp(-slope / (2 * bend))
-    return found
+def _optima(fit: Fit) -> pd.DataFrame:
+    rows = pd.concat([fit.runs.assign(reason=""), fit.left_out], ignore_index=True)
+    trials = trials_among(rows, model_columns([fitted.law for fitted in fit.laws.values()]))
+    found = [best_settings(trials, name).assign(setting=name) for name in SETTINGS]
+    optima = pd.concat([each for each in found if len(each)] or found, ignore_index=True)
+    return optima[["cell", "params", "tokens", "setting", "best", "loss", "edge"]]
 
 
 def _edge_note(label: str, row: pd.Series) -> str:
@@ -145,30 +130,34 @@ def _edge_note(label: str, row: pd.Series) -> str:
     )
 
 
-def _fit_rule(found: pd.DataFrame, default: Callable[[float], float], by_tokens: bool) -> Rule:
-    """A power law in size and tokens per parameter. An optimum at the edge is only a bound, so it
-    counts where the rule would otherwise break it."""
+def _fit_rule(found: pd.DataFrame, setting: str, by_tokens: bool) -> Rule | None:
+    """A power law in size and tokens per parameter, unless its exponents are implausible.
+
+    An optimum at the edge is only a bound, so it counts where the rule would otherwise break it.
+    """
     size, best = np.log(found[["params", "best"]].to_numpy(float).T)
     ratio = np.log(found["tokens"].to_numpy(float)) - size
     side = found["edge"].map({"lowest": -1, "": 0, "highest": 1}).to_numpy()
-    centre = np.exp(size.mean())
+    centre, default = np.exp(size.mean()), SETTINGS[setting][1]
     usual = np.array([0, np.log(default(2 * centre) / default(centre / 2)) / np.log(4), 0])
     ratios_vary = np.std(ratio) > 0.1
     terms = np.c_[np.ones(len(size)), size - size.mean(), (ratio - ratio.mean()) * ratios_vary]
     used, scatter = side == 0, _USUAL_SCATTER
     for _ in range(10):
-        leaning = np.diag([0, 1, 1]) * (scatter / _EXPONENT_SPREAD) ** 2
+        prior_precision = np.diag([0, 1, 1]) * (scatter / _EXPONENT_SPREAD) ** 2
         x = terms[used]
-        constants = np.linalg.solve(x.T @ x + leaning, x.T @ best[used] + leaning @ usual)
+        constants = np.linalg.solve(
+            x.T @ x + prior_precision, x.T @ best[used] + prior_precision @ usual
+        )
         misses = best - terms @ constants
         spare = max(0, len(x) - 2 - ratios_vary)
         scatter = np.sqrt((misses[used] @ misses[used] + _USUAL_SCATTER**2 / 4) / (spare + 1))
         used = side * misses >= 0
-    by_ratio = round(constants[2], 3) * by_tokens
+    by_ratio = round(constants[2], 3) if by_tokens else 0
     by_size = round(constants[1] - by_ratio, 3)
     level = constants[0] - by_size * size.mean() - by_ratio * (ratio + size).mean()
     if max(abs(by_size), abs(by_ratio)) > 2:
-        raise UserError("the optima follow no plausible rule; tune sizes that lie further apart")
+        return None
     coefficient = float(f"{np.exp(level):.4g}")
     return Rule(coefficient=coefficient, params_exponent=by_size, tokens_exponent=by_ratio or 0)
 

@@ -9,25 +9,23 @@ import numpy as np
 import pandas as pd
 
 from scaling.advise import sources
-from scaling.advise.blueprint import sweep_folder
 from scaling.advise.checking import outcomes_in
-from scaling.advise.recommending import Adviser, Recommendation
+from scaling.advise.recommend.adviser import Adviser, Recommendation
+from scaling.advise.recommend.blueprint import sweep_folder
 from scaling.advise.request import Request
 from scaling_base.errors import UserError
 from scaling_base.files import user_path
-from scaling_laws.comparison import Comparison, compare
-from scaling_laws.options import TableOptions
-from scaling_laws.outputs import require_replaceable, write_output
-from scaling_laws.page.report import Report, Section
-from scaling_laws.pipeline import Source
-from scaling_laws.plots.catalogue import as_file, drawn, find_plot
-from scaling_laws.plots.scene import Scene
-from scaling_laws.result import Fit
-from scaling_laws.saved import require_one_group
+from scaling_laws.api import Source
+from scaling_laws.comparison.verdicts import Comparison, compare
+from scaling_laws.design.gaussian_process import USUAL_EXTRAPOLATION
+from scaling_laws.report.outputs import require_replaceable, write_output
+from scaling_laws.report.page import Report, Section
+from scaling_laws.report.plots.catalogue import as_file, drawn, find_plot
+from scaling_laws.report.plots.scene import Scene
+from scaling_laws.result import Fit, require_one_group
+from scaling_laws.tables.options import TableOptions
 
 MOST_GROUPS = 12
-USUAL_REACH = 10
-"""With no budget given, the answer is for this many times the largest run's compute."""
 PUBLISHED_FLOPS = 1e22
 
 _ROUND_BUDGETS = np.array([float(f"{d}e{power}") for power in range(6, 40) for d in (1, 2, 3, 5)])
@@ -81,9 +79,9 @@ def _section(source: Source, fit: Fit, request: Request, law: str | None, alone:
         scene = replace(scene, frozen=pd.DataFrame(map(asdict, fair), columns=scene.frozen.columns))
     if fit.refusal:
         return Section(scene, refusal=fit.refusal)
-    largest = fit.runs["flops"].max() if len(fit.runs) else PUBLISHED_FLOPS / USUAL_REACH
+    largest = fit.runs["flops"].max() if len(fit.runs) else PUBLISHED_FLOPS / USUAL_EXTRAPOLATION
     if not request.budgets:
-        nearest = np.abs(np.log(_ROUND_BUDGETS / (USUAL_REACH * largest))).argmin()
+        nearest = np.abs(np.log(_ROUND_BUDGETS / (USUAL_EXTRAPOLATION * largest))).argmin()
         request = replace(request, flops=_ROUND_BUDGETS[nearest])
     try:
         adviser = Adviser(source, fit, request, law)

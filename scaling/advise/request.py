@@ -26,7 +26,7 @@ class Request:
     """With `gpus`, a budget. With another budget, either one only says how to run it."""
     gpu: str | None = None
     price: float | None = None
-    """Of one GPU-hour."""
+    """The price of one GPU-hour."""
     mfu: float | None = None
     inference_tokens: float | None = None
     unique_tokens: float | None = None
@@ -52,7 +52,7 @@ class Request:
         given = [
             _flag(name) for name in ("flops", "gpu_hours", "money", "loss") if vars(self)[name]
         ]
-        return given + ["--gpus with --days"] * bool(self.gpus and self.days)
+        return [*given, "--gpus with --days"] if self.gpus and self.days else given
 
     @property
     def hours(self) -> float | None:

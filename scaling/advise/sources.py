@@ -9,11 +9,10 @@ import pandas as pd
 from scaling.advise.request import Request
 from scaling_base.errors import errors_in
 from scaling_base.files import user_path
-from scaling_laws import pipeline, prediction
-from scaling_laws.options import TableOptions
-from scaling_laws.pipeline import Source
-from scaling_laws.result import Fit
-from scaling_laws.saved import only_fit
+from scaling_laws import api
+from scaling_laws.api import Source
+from scaling_laws.result import Fit, only_fit
+from scaling_laws.tables.options import TableOptions
 from scaling_laws.tables.table import Table, read_table
 
 Choosable = TypeVar("Choosable", TableOptions, Request)
@@ -32,7 +31,7 @@ def fit_groups(
 ) -> dict[str, Fit]:
     """A fit for each group of runs, by its label."""
     options = with_choices(options or TableOptions(), choices)
-    return pipeline.fit_groups(_sweep_table(source, options) or source, options, **choices)
+    return api.fit_groups(_sweep_table(source, options) or source, options, **choices)
 
 
 def predict(source: Source, params: Any = None, tokens: Any = None, **choices: Any) -> pd.DataFrame:
@@ -42,7 +41,7 @@ def predict(source: Source, params: Any = None, tokens: Any = None, **choices: A
     """
     options = with_choices(choices.pop("options", None) or TableOptions(), choices)
     source = _sweep_table(source, options) or source
-    return prediction.predict(source, params, tokens, options=options, **choices)
+    return api.predict(source, params, tokens, options=options, **choices)
 
 
 def _sweep_table(source: Source, options: TableOptions) -> Table | None:

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from scaling.cli.output import AsJson, print_json
+from scaling.cli.output import AsJson
+from scaling.cli.source_options import show
 
 
 def check(
@@ -18,8 +19,4 @@ def check(
     """Hold results against the forecasts that were frozen before they trained."""
     from scaling.advise import checking
 
-    found = checking.check(source, loss)
-    if as_json:
-        print_json(found.summary())
-    else:
-        typer.echo(found.describe())
+    show(checking.check(source, loss), as_json)

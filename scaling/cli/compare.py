@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from scaling.cli.output import AsJson, print_json
-from scaling.cli.source_options import with_table_options
-from scaling_laws.options import TableOptions
+from scaling.cli.output import AsJson
+from scaling.cli.source_options import show, with_table_options
+from scaling_laws.tables.options import TableOptions
 
 
 @with_table_options
@@ -15,15 +15,11 @@ def compare(
     ],
     options: TableOptions,
     baseline: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The recipe to beat; the first, unless set.")
+        str | None, typer.Option(metavar="NAME", help="The variant to beat; the first, unless set.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say which recipe wins, as a compute multiplier across scale."""
+    """Say which variant wins, as a compute multiplier across scale."""
     from scaling.advise import comparing
 
-    found = comparing.compare(*sources, baseline=baseline, options=options)
-    if as_json:
-        print_json(found.summary())
-    else:
-        typer.echo(found.describe())
+    show(comparing.compare(*sources, baseline=baseline, options=options), as_json)

@@ -10,7 +10,7 @@ from scaling.cli.source_options import Source, with_table_options
 from scaling_base.errors import UserError
 from scaling_base.layout import format_table, wrapped
 from scaling_base.quantities import parse_quantity
-from scaling_laws.options import TableOptions
+from scaling_laws.tables.options import TableOptions
 
 
 @with_table_options
@@ -30,7 +30,7 @@ def fit(
 ) -> None:
     """Fit scaling laws, test them on the largest runs, and say what looks wrong."""
     from scaling.advise.sources import fit_groups
-    from scaling_laws.saved import save_fits
+    from scaling_laws.result import save_fits
 
     asked = [name.lower() for name in law or () if name.lower() != "forecast"]
     fits = fit_groups(source, options, laws=asked, pin=dict(map(_pinned, pin or ())), draws=draws)
@@ -86,7 +86,7 @@ def _sections(summary: dict[str, Any]) -> Iterator[str]:
         yield f"The best size grows as C^a\n{table}"
     if summary["backtest"]:
         yield "Backtest: fit the small runs, predict the largest\n" + format_table(
-            ("law", "reach", "runs", "error", "bias", "in interval"),
+            ("law", "extrapolation", "runs", "error", "bias", "in interval"),
             [
                 (
                     *(score["law"], f"{score['reach']}x", score["targets"]),

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from scaling.cli.output import AsJson, note, print_json
+from scaling.cli.output import AsJson, note
 from scaling.cli.run_options import TrustCode
-from scaling.cli.source_options import Source, with_table_options
-from scaling_laws.options import TableOptions
+from scaling.cli.source_options import Source, show, with_table_options
+from scaling_laws.tables.options import TableOptions
 
 
 @with_table_options
@@ -53,12 +53,7 @@ def next(
     )
     if write:
         found.write(write)
-    for warning in found.fit.warnings:
-        note(f"warning: {warning}")
-    if as_json:
-        print_json(found.summary())
-    else:
-        typer.echo(found.describe())
+    show(found, as_json, found.fit.warnings)
     note(
         f"\nWrote {write}. Next: scaling submit." if write else "\n--write FILE makes a sweep file."
     )

@@ -6,7 +6,7 @@ from scaling.cli.output import AsJson, note, print_json
 from scaling.cli.source_options import LawName, Source, with_table_options
 from scaling_base.layout import format_table
 from scaling_base.quantities import format_quantity, parse_quantity
-from scaling_laws.options import TableOptions
+from scaling_laws.tables.options import TableOptions
 from scaling_laws.wording import format_share
 
 
@@ -31,8 +31,8 @@ def predict(
 ) -> None:
     """Predict the loss of runs not yet trained, with 90% intervals, and the compute they waste."""
     from scaling.advise.sources import fit_groups
-    from scaling_laws.prediction import predict_from, require_points
-    from scaling_laws.waste import compute_wasted
+    from scaling_laws.api import predict_from, require_points
+    from scaling_laws.decision import compute_wasted
 
     params, tokens = params or None, tokens or None
     require_points(params, tokens, at)
@@ -58,7 +58,8 @@ def predict(
         for row in rows
     ]
     headers = [fit.params_count, "tokens", fit.loss_name, "90% interval"]
-    headers += ["compute wasted", "best for these FLOPs"] * ("wasted" in found)
+    if "wasted" in found:
+        headers += ["compute wasted", "best for these FLOPs"]
     return typer.echo(format_table(headers, table))
 
 
@@ -66,6 +67,6 @@ def _waste(row: dict[Any, float]) -> tuple[str, str]:
     wasted, low, high = (format_share(row[f"wasted{end}"]) for end in ("", "_low", "_high"))
     params, tokens = format_quantity(row["optimal_params"]), format_quantity(row["optimal_tokens"])
     return (
-        wasted + f" ({low} to {high})" * (low != high),
+        wasted if low == high else f"{wasted} ({low} to {high})",
         f"{params} on {tokens}: {row['optimal_loss']:.4f}",
     )

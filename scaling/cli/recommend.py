@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from scaling.advise.request import Request
-from scaling.cli.output import AsJson, note, print_json
+from scaling.cli.output import AsJson, note
 from scaling.cli.request_options import with_request
 from scaling.cli.run_options import TrustCode
-from scaling.cli.source_options import LawName, Source, with_table_options
-from scaling_laws.options import TableOptions
+from scaling.cli.source_options import LawName, Source, show, with_table_options
+from scaling_laws.tables.options import TableOptions
 
 
 @with_table_options
@@ -31,7 +31,7 @@ def recommend(
     as_json: AsJson = False,
 ) -> None:
     """Say what to train with a budget, or the cheapest way to a loss."""
-    from scaling.advise import recommending
+    from scaling.advise.recommend import adviser
 
     data_for = None
     if data:
@@ -39,16 +39,11 @@ def recommend(
         from scaling.spec.data import DataSettings
 
         data_for = partial(describe_data, DataSettings(path=data).relative_to(Path.cwd()))
-    answer = recommending.recommend(
+    answer = adviser.recommend(
         source, request, law=law, options=options, data_for=data_for, trust_code=trust_code
     )
     if write:
         answer.write(write)
-    for warning in answer.fit.warnings:
-        note(f"warning: {warning}")
-    if as_json:
-        print_json(answer.summary())
-    else:
-        typer.echo(answer.describe())
+    show(answer, as_json, answer.fit.warnings)
     if write:
         note(f"\nWrote {write}. Next: scaling plan, submit, and then check.")

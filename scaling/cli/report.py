@@ -8,7 +8,7 @@ from scaling.cli.output import AsJson, print_json
 from scaling.cli.request_options import with_request
 from scaling.cli.run_options import TrustCode
 from scaling.cli.source_options import LawName, Source, with_table_options
-from scaling_laws.options import TableOptions
+from scaling_laws.tables.options import TableOptions
 
 
 @with_table_options
@@ -39,4 +39,4 @@ def report(
     if as_json:
         print_json({"report": out, "exported": exported})
     else:
-        typer.echo(f"Wrote {out}" + f", and {len(exported)} files in {export}" * bool(export))
+        typer.echo(f"Wrote {out}" + (f", and {len(exported)} files in {export}" if export else ""))

@@ -1,11 +1,14 @@
-"""SOURCE and the options for reading it, as every analysis command takes them."""
+"""What the analysis commands share: SOURCE, the options for reading it, and showing a result."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from scaling.cli.flags import as_flags
-from scaling_laws.options import TableOptions
+from scaling.cli.output import note, print_json
+from scaling_laws.tables.options import TableOptions
+from scaling_laws.wording import Stated
 
 Source = Annotated[
     str,
@@ -34,3 +37,12 @@ _OPTIONS = {
 }
 
 with_table_options = as_flags("options", TableOptions, {"Reading SOURCE": _OPTIONS}, {"where"})
+
+
+def show(result: Stated, as_json: bool, warnings: Iterable[str] = ()) -> None:
+    for warning in warnings:
+        note(f"warning: {warning}")
+    if as_json:
+        print_json(result.summary())
+    else:
+        typer.echo(result.describe())

@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from scaling.cli.output import AsJson, note, print_json
-from scaling.cli.source_options import Source, with_table_options
-from scaling_laws.options import TableOptions
+from scaling.cli.output import AsJson, note
+from scaling.cli.source_options import Source, show, with_table_options
+from scaling_laws.tables.options import TableOptions
 
 
 @with_table_options
@@ -29,9 +29,6 @@ def tune(
     tuning = recipes.tune(source, by_tokens=by_tokens, options=options)
     if write:
         tuning.write(write)
-    if as_json:
-        print_json(tuning.summary())
-    else:
-        typer.echo(tuning.describe())
+    show(tuning, as_json)
     if write:
         note(f"\nWrote {write}. Name it as `recipe` in a sweep file.")

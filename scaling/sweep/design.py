@@ -9,26 +9,26 @@ from collections.abc import Iterator, Sequence
 
 from scaling.spec.hardware import LARGE_MODEL_MFU, find_gpu
 from scaling.sweep import speed
-from scaling.sweep.choosing import Offer, Price, choose, offer
 from scaling.sweep.file import DesignSettings, SweepFile
 from scaling.sweep.folder import Json
 from scaling.sweep.grid import expand_points
-from scaling.sweep.precision import Aim
 from scaling.sweep.resolve import PlannedRun, Resolver
 from scaling_base.errors import UserError, errors_in
 from scaling_base.quantities import format_quantity
+from scaling_laws.design.choosing import Candidate, Price, choose, priced_candidate, rounded
+from scaling_laws.design.gaussian_process import Target
 
 MOST_COPIES = 64
 # A trunk that is spread over several GPUs starts up, and waits, on each of them.
 _USABLE_HOURS = 0.97
 _LEAST_SHARE_IN_BLOCKS = 0.1
 _FEWEST_STEPS, _NARROWEST = 100, 16
-# Of the budget, so that a first sweep survives a run that diverges.
+# No run takes more than this share of the budget, so that a sweep survives one that diverges.
 _MOST_FOR_ONE_RUN = 0.4
 
 
 def designed_runs(sweep: SweepFile, resolver: Resolver) -> list[Json]:
-    """As entries of `runs`, which the grid's axes are crossed with."""
+    """The design's runs as entries of `runs`, which the grid's axes are crossed with."""
     design = sweep.design
     if design.isoflop:
         return list(_isoflop(design, sweep, resolver))
@@ -38,17 +38,13 @@ def designed_runs(sweep: SweepFile, resolver: Resolver) -> list[Json]:
 
 
 def sizes_for(flops: float, tokens_per_param: float) -> list[float]:
-    """Those worth offering when one run may take up to so many FLOPs."""
+    """The sizes worth considering when one run may take up to so many FLOPs."""
     top = round(math.log2(flops / 6 / tokens_per_param))
     return [rounded(2 ** (rung / 2)) for rung in range(top - 13, top + 2)]
 
 
 def budgets_for(params: float, tokens_per_param: float) -> list[float]:
     return [rounded(params * tokens_per_param * 2 ** (rung / 2)) for rung in range(-4, 9)]
-
-
-def rounded(amount: float) -> float:
-    return float(f"{amount:.3g}")
 
 
 def is_typical(run: PlannedRun) -> bool:
@@ -60,9 +56,9 @@ def is_typical(run: PlannedRun) -> bool:
     return fresh and roomy and in_blocks >= _LEAST_SHARE_IN_BLOCKS
 
 
-def offer_of(run: PlannedRun, price: Price, saved: Sequence[float] = ()) -> Offer:
+def candidate_of(run: PlannedRun, price: Price, saved: Sequence[float] = ()) -> Candidate:
     cooldown = 1 - run.branch_step / run.steps
-    return offer(run.row["params"], run.row["tokens"], run.trunk, cooldown, price, saved)
+    return priced_candidate(run.row["params"], run.row["tokens"], run.trunk, cooldown, price, saved)
 
 
 def price_in_flops(run: PlannedRun) -> Price:
@@ -79,11 +75,11 @@ def price_in_hours(run: PlannedRun, gpu: str) -> Price:
     )
 
 
-def aim_of(design: DesignSettings, flops: float, run: PlannedRun) -> Aim:
+def target_of(design: DesignSettings, flops: float, run: PlannedRun) -> Target:
     """`run` shows what a token costs for each parameter."""
     cost = run.row["flops"] / run.row["tokens"] / run.row["params"]
     params = math.sqrt(flops / cost / design.tokens_per_param)
-    return Aim(params, params * design.tokens_per_param)
+    return Target(params, params * design.tokens_per_param)
 
 
 def _isoflop(design: DesignSettings, sweep: SweepFile, resolver: Resolver) -> Iterator[Json]:
@@ -94,7 +90,7 @@ def _isoflop(design: DesignSettings, sweep: SweepFile, resolver: Resolver) -> It
         for _ in range(2):
             point = next(expand_points(sweep, [{"params": rounded(size), "flops": flops}]))
             with errors_in(f"design.isoflop: at {flops:g} FLOPs"):
-                size = aim_of(design, flops, resolver.resolve(point)).params
+                size = target_of(design, flops, resolver.resolve(point)).params
         lowest = round(math.log(size / 1e6, step) - (design.sizes - 1) / 2)
         for rung in range(lowest, lowest + design.sizes):
             yield {"params": rounded(1e6 * step**rung), "flops": flops}
@@ -119,7 +115,7 @@ def _chosen(
     def price(run: PlannedRun) -> Price:
         return price_in_hours(run, design.gpu) if design.gpu_hours else price_in_flops(run)
 
-    entries, offers, problems = [], [], []
+    entries, candidates, problems = [], [], []
     ratio, largest = design.tokens_per_param, None
     for size in sizes_for(min(flops / copies, target), ratio):
         for tokens in budgets_for(size, ratio):
@@ -130,23 +126,23 @@ def _chosen(
             except UserError as problem:
                 problems.append(problem)
                 continue
-            largest, bought = runs[0], _together([offer_of(run, price(run)) for run in runs])
+            largest, bought = runs[0], _together([candidate_of(run, price(run)) for run in runs])
             modest = bought.lead_cost + bought.own_cost <= _MOST_FOR_ONE_RUN * budget
             if modest and all(map(is_typical, runs)) and largest.row["flops"] <= target:
                 entries.append(entry)
-                offers.append(bought)
+                candidates.append(bought)
     if not largest:
         raise UserError(
             f"design.{spending}: none of the runs that suit this budget can be trained. Of the"
             f" smallest: {problems[0]}"
         )
-    if not (taken := choose(offers, budget, aim_of(design, target, largest))):
+    if not (taken := choose(candidates, budget, target_of(design, target, largest))):
         amount = format_quantity(getattr(design, spending))
         raise UserError(f"design.{spending}: {amount} does not buy one useful run; raise it")
-    return [entries[index] for index in taken]
+    return [entries[index] for index in sorted(taken)]
 
 
-def _together(copies: list[Offer]) -> Offer:
+def _together(copies: list[Candidate]) -> Candidate:
     return copies[0]._replace(
         lead_cost=sum(copy.lead_cost for copy in copies),
         own_cost=sum(copy.own_cost for copy in copies),

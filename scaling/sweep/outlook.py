@@ -3,33 +3,32 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scaling.sweep.design import aim_of
+from scaling.sweep.design import target_of
 from scaling.sweep.file import DesignSettings
 from scaling.sweep.folder import Json
-from scaling.sweep.precision import WIDEST_SIZE_FACTOR, Precision, shortfall
 from scaling.sweep.resolve import PlannedRun
 from scaling.sweep.variant import group_labels
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
-
-USUAL_REACH = 10
+from scaling_laws.design.gaussian_process import USUAL_EXTRAPOLATION, WIDEST_SIZE_FACTOR, HalfWidths
+from scaling_laws.design.identifiability import shortfall
 
 
 class Outlook(NamedTuple):
-    """Of the least well served of a plan's recipes."""
+    """What the runs will tell, for the variant of a plan that they serve least well."""
 
     target_flops: float
     reach: float
-    """The target, over the largest run."""
+    """The extrapolation factor, which is the target's FLOPs over the largest run's."""
     group: str
-    precision: Precision | None
+    precision: HalfWidths | None
     shortfall: str | None
     """Why there is no precision to give."""
 
     def describe(self) -> str:
         runs = f"the runs of {self.group}" if self.group else "these runs"
         if not self.precision:
-            return f"{runs} cannot tell the best size for a budget: they have {self.shortfall}"
+            return f"{runs} cannot tell the best size for a budget: {self.shortfall}"
         target = f"{self.target_flops:.3g}".replace("e+", "e")
         return (
             f"at {target} FLOPs, {format_quantity(self.reach)} times"
@@ -37,16 +36,16 @@ class Outlook(NamedTuple):
         )
 
     def summary(self) -> Json:
-        unknown = dict.fromkeys(Precision._fields)
+        unknown = dict.fromkeys(HalfWidths._fields)
         fields = self._asdict()
         return fields | (precision._asdict() if (precision := fields.pop("precision")) else unknown)
 
 
 def outlook(design: DesignSettings, runs: Sequence[PlannedRun]) -> Outlook:
-    """At the design's target, or without one at `USUAL_REACH` times the largest run."""
+    """Judges at the design's target, or else at `USUAL_EXTRAPOLATION` times the largest run."""
     largest = max(runs, key=lambda run: run.row["flops"])
-    target = design.target_flops or USUAL_REACH * largest.row["flops"]
-    aim = aim_of(design, target, largest)
+    target = design.target_flops or USUAL_EXTRAPOLATION * largest.row["flops"]
+    optimum = target_of(design, target, largest)
     groups: dict[str, set[tuple[float, ...]]] = {}
     for run, group in zip(runs, group_labels([run.variant for run in runs]), strict=True):
         row, fitted = run.row, groups.setdefault(group, set())
@@ -55,14 +54,16 @@ def outlook(design: DesignSettings, runs: Sequence[PlannedRun]) -> Outlook:
 
     def judge(points: frozenset[tuple[float, ...]], group: str) -> Outlook:
         if not points:
-            return Outlook(target, 1, group, None, "only held-out runs or repeated data")
+            return Outlook(target, 1, group, None, "every run is held out or repeats data")
         params, tokens, _, flops = zip(*sorted(points), strict=True)
         lacking = shortfall(params, tokens)
-        precision = None if lacking else aim.precision(params, tokens)
+        precision = None if lacking else optimum.precision(params, tokens)
         return Outlook(target, target / max(flops), group, precision, lacking)
 
     distinct = {frozenset(points): group for group, points in groups.items()}
-    outlooks = (judge(points, group * (len(distinct) > 1)) for points, group in distinct.items())
+    outlooks = (
+        judge(points, group if len(distinct) > 1 else "") for points, group in distinct.items()
+    )
     return max(outlooks, key=lambda each: (not each.precision, each.precision))
 
 
@@ -75,5 +76,5 @@ def require_target_met(design: DesignSettings, found: Outlook) -> None:
         fix = "add budgets, larger ones above all"
     else:
         fix = "give the largest sizes both fewer and more tokens per parameter, add larger runs"
-    limit = f", where {WIDEST_SIZE_FACTOR:g} is the most that helps" * bool(found.precision)
+    limit = f", where {WIDEST_SIZE_FACTOR:g} is the most that helps" if found.precision else ""
     raise UserError(f"design.target_flops: {found.describe()}{limit}; {fix}, or lower the target")

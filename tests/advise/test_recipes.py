@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.recipe_steplaw import gaps
 from scaling.advise.recipes import tune
+from scaling.advise.recommend.adviser import recommend
 from scaling.launch.planning.estimate import plan
 from scaling_base.errors import UserError
 
@@ -90,3 +91,12 @@ def test_at_real_sizes_the_default_and_a_tuned_rule_are_near_the_best_run(shared
     found = gaps(pd.read_csv(shared_data / "tables" / "steplaw.csv"))
     assert found["default"].max() < 0.01
     assert found.loc[found["held out"], "tuned by tokens"].max() < 0.003
+
+
+def test_recommend_follows_the_rules_that_tune_gives():
+    runs = trials(ratios=(5, 20, 80))
+    runs["loss"] += 6 * runs.params**-0.2
+    rules, run = tune(runs, by_tokens=True).rules, recommend(runs, flops=1e14).run
+    assert run.train.lr == pytest.approx(rules["lr"].at(run.size, run.tokens), rel=2e-3)
+    batch = rules["batch_tokens"].at(run.size, run.tokens)
+    assert run.train.batch_tokens == pytest.approx(batch, abs=batch / 8 + run.model.context / 2)

@@ -1,20 +1,15 @@
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from scaling.advise.design_figure import save_design_figure
 from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import submit
-from scaling.sweep.choosing import Price, added_costs, choose, offer
 from scaling.sweep.drawing import draw_design
-from scaling.sweep.precision import Aim, shortfall
 from scaling_base.errors import UserError
-from scaling_laws import Cost, allocate, fit_forecast, published, refusal_to_allocate
+from scaling_laws import Frontier, fit_forecast, published, refusal_to_allocate
 from tests.conftest import ROOT
 
 H100 = ROOT / "slurm" / "h100.yaml"
@@ -73,7 +68,7 @@ def test_the_promise_is_kept(large, law):
     best = world.allocate(1e22)
     for _ in range(5):
         loss = world.forecast.loss(runs.params, runs.tokens) * rng.lognormal(0, 0.003, len(runs))
-        found = allocate(fit_forecast(runs.assign(loss=loss), draws=0), Cost(), 1e22)
+        found = Frontier(fit_forecast(runs.assign(loss=loss), draws=0)).allocate(1e22)
         assert abs(np.log(found.params / best.params)) < np.log(promise.size_factor) < 1
         assert abs(found.loss / best.loss - 1) < promise.loss_error < 0.05
 
@@ -98,14 +93,14 @@ def test_isoflop_budgets_are_centred_and_share_trunks(large, ratio):
         ({"design": ONE_LINE | {"gpu_hours": 0.001}}, "gpu_hours: 0.001 does not buy"),
         (
             {"design": {"target_flops": "1e21", "isoflop": "1e19", "sizes": 7}},
-            "only one compute budget",
+            "every run has one compute budget",
         ),
         (
             {
                 "design": {"target_flops": "1e21"},
                 "grid": {"params": [f"{20 * 2**n}M" for n in range(6)], "tokens_per_param": 20},
             },
-            "only one ratio.*fewer and more tokens",
+            "every run has one ratio.*fewer and more tokens",
         ),
         ({"design": {"gpu_hours": 200}}, "gpu_hours needs target_flops"),
         ({"design": ONE_LINE | {"isoflop": "1e19"}}, "each choose the runs"),
@@ -125,7 +120,7 @@ def test_refusals(large, keys, message):
 
 def test_without_a_target_a_poor_grid_is_only_remarked_on(large, cli):
     file = large(grid={"params": ["20M", "40M"], "tokens": "1B"})
-    assert "2 of the 3 sizes" in cli("plan", file).stdout
+    assert "every run has one token budget" in cli("plan", file).stdout
     assert json.loads(cli("plan", file, "--json").stdout)["outlook"]["size_factor"] is None
 
 
@@ -147,28 +142,13 @@ def test_expected_data_plans_as_the_real_data_does(sweep_file, family):
     assert real.runs[columns].equals(expected.runs[columns])
 
 
-@settings(max_examples=200)
-@given(st.sets(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1), st.floats(1.03, 3))
-def test_what_plan_accepts_recommend_accepts(places, step):
-    runs = pd.DataFrame([1e7, 2e8] * step ** np.array(list(places)), columns=["params", "tokens"])
-    assert shortfall(runs.params, runs.tokens) or refusal_to_allocate(runs) is None
-
-
-def test_a_new_budget_pays_from_the_nearest_earlier_branch():
-    def on_trunk(tokens):
-        return offer(1, tokens, "trunk", 0.2, Price(1), saved=[80, 800])
-
-    assert added_costs([on_trunk(2000)]) == [800 + 400]
-    assert added_costs([on_trunk(500), on_trunk(200)]) == [320 + 100, 40]
-    assert added_costs([on_trunk(2000), on_trunk(500), on_trunk(50)]) == [1200, 420, 50]
-
-
-@given(st.floats(16, 21))
-def test_a_choice_is_within_its_budget(power):
-    sizes = 1e7 * 2.0 ** np.arange(8)
-    offers = [offer(n, n * r, n, 0.2, Price(6 * n)) for n in sizes for r in (5, 20, 80)]
-    taken = choose(offers, 10**power, Aim(1e10, 2e11))
-    assert 0 < sum(added_costs([offers[index] for index in taken])) <= 10**power
+@pytest.mark.parametrize(("ratios", "identified"), [([20, 25], False), ([20, 30], True)])
+def test_plan_and_fit_agree_on_whether_runs_identify_a_law(large, ratios, identified):
+    grid = {"params": ["50M", "100M", "200M", "400M"], "tokens_per_param": ratios}
+    estimate = plan(large(grid=grid), H100)
+    lacking, refusal = estimate.plan.outlook.shortfall, refusal_to_allocate(estimate.runs)
+    assert (lacking is None, refusal is None) == (identified, identified)
+    assert identified or lacking in refusal
 
 
 def test_the_drawing_has_a_line_for_each_size():

@@ -1,1 +1,1 @@
-"""Fits any declared law: derivatives, starting points, the solver and the bootstrap."""
+"""Fits any declared law: scipy finds its constants, and a batched refit gives their draws."""

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike
 
 from scaling_base.errors import UserError, suggest
 from scaling_laws.arrays import Array, interval_of
 from scaling_laws.fitting.problem import Problem
-from scaling_laws.fitting.search import best_point
-from scaling_laws.fitting.solver import huber, solve
+from scaling_laws.fitting.refit import refit
+from scaling_laws.fitting.search import best_point, solve
 from scaling_laws.laws import find_law
 from scaling_laws.laws.law import Law
 
@@ -47,24 +48,11 @@ class FittedLaw:
     def predict(self, **inputs: ArrayLike) -> Array:
         return self.law.function(**self._own(inputs), **self.constants)
 
-    def draws(self, **inputs: ArrayLike) -> Array:
-        """[draw, ...]: the prediction of every bootstrap refit."""
-        columns = np.broadcast_arrays(*inputs.values())
-        return self.each(**{name: x[None] for name, x in zip(inputs, columns, strict=True)})
-
     @np.errstate(over="ignore")
     def each(self, **inputs: ArrayLike) -> Array:
-        """As `draws`, for inputs whose first axis already runs over the draws."""
-        own = self._own(inputs)
-        shape = (-1, *[1] * (max(column.ndim for column in own.values()) - 1))
-        constants: Mapping[str, Any] = self.samples or self.constants
-        return self.law.function(
-            **own, **{name: np.reshape(value, shape) for name, value in constants.items()}
-        )
-
-    def describe(self) -> str:
-        values = ", ".join(f"{name} = {value:.5g}" for name, value in self.constants.items())
-        return f"{self.law.formula or self.law.name} with {values}"
+        """[draw, ...]: what each refit predicts. The inputs' first axis is the draws', or 1."""
+        samples = self.samples or {name: np.array([x]) for name, x in self.constants.items()}
+        return self.law.each(self._own(inputs), samples)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -87,26 +75,24 @@ def fit_law(
     law: Law | str,
     runs: pd.DataFrame,
     pin: Mapping[str, float] | None = None,
-    weights: ArrayLike | None = None,
     draws: int = 0,
     seed: int = 0,
 ) -> FittedLaw:
     """Fits all of `runs` as they are, and refits `draws` resamples of them."""
     law = find_law(law)
     problem = _problem(law, runs, pin or {})
-    weights = np.ones(len(runs)) if weights is None else np.asarray(weights, float)
-    point = best_point(problem, weights, law.delta) if problem.free else np.empty(0)
+    point = best_point(problem, law.delta) if problem.free else np.empty(0)
     constants = problem.constants_at(point)
     residuals = np.log(law.function(**problem.inputs, **constants)) - problem.target
-    resampled = draws and problem.free
+    samples = {}
+    if draws and problem.free:
+        samples = problem.constants(_bootstrap(problem, point, draws, seed))
     return FittedLaw(
         law,
         constants,
-        objective=float(huber(residuals, law.delta) @ weights),
+        objective=float(scipy.special.huber(law.delta, residuals).sum()),
         runs=len(runs),
-        samples=problem.constants(_bootstrap(problem, point, weights, draws, seed))
-        if resampled
-        else {},
+        samples=samples,
         pinned=tuple(problem.pinned),
     )
 
@@ -136,16 +122,16 @@ def _problem(law: Law, runs: pd.DataFrame, pin: Mapping[str, float]) -> Problem:
     return Problem(law, columns, np.log(output), dict(pin))
 
 
-def _bootstrap(problem: Problem, point: Array, weights: Array, draws: int, seed: int) -> Array:
+def _bootstrap(problem: Problem, point: Array, draws: int, seed: int) -> Array:
     random = np.random.default_rng(seed)
-    count, delta = len(weights), problem.law.delta
+    count, delta = len(problem.target), problem.law.delta
     if count > _RESAMPLED_RUNS:
         # Errors shrink as the root of the number of runs, so a sample of them is enough.
         sample = random.choice(count, _RESAMPLED_RUNS, replace=False)
         smaller = problem.rows(sample)
-        centre = solve(smaller, point[None], weights[sample], delta)[0][0]
-        scatter = _bootstrap(smaller, centre, weights[sample], draws, seed) - centre
+        centre = solve(smaller, point, delta)
+        scatter = _bootstrap(smaller, centre, draws, seed) - centre
         return np.clip(point + scatter * math.sqrt(_RESAMPLED_RUNS / count), *problem.bounds)
     picks = random.integers(count, size=(draws, count)) + count * np.arange(draws)[:, None]
     times = np.bincount(picks.ravel(), minlength=draws * count).reshape(draws, count)
-    return solve(problem, np.tile(point, (draws, 1)), times * weights, delta, 1e-4, steps=40)[0]
+    return refit(problem, np.tile(point, (draws, 1)), times.astype(float), delta, 1e-4, steps=40)[0]

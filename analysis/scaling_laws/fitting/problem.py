@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from scaling_laws.arrays import Array
-from scaling_laws.fitting.dual import Dual
 from scaling_laws.laws.law import Law
+
+_RELATIVE_STEP = 1e-8
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Problem:
     """The log of what the law predicts, for each run."""
     pinned: Mapping[str, float] = field(default_factory=dict)
     prior: Array | None = None
-    """A point believed beforehand. Each constant's distance from it is one more residual."""
+    """The mean of a prior. Each constant's distance from it is one more residual."""
 
     @cached_property
     def free(self) -> list[str]:
@@ -36,6 +37,17 @@ class Problem:
     def bounds(self) -> Array:
         """[2, constant], on the search scale."""
         return self.encode(np.array([self.law.constants[name].bounds for name in self.free]).T)
+
+    @cached_property
+    def scales(self) -> Array:
+        """The usual magnitude of each constant, on the search scale."""
+        constants = [self.law.constants[name] for name in self.free]
+        typical = np.abs([constant.typical for constant in constants]).max(1)
+        # An irreducible loss is no larger than the losses, whatever their unit.
+        typical = np.fmin(
+            typical, [np.exp(self.target.min()) if c.linear else np.inf for c in constants]
+        )
+        return np.where(self.is_log | (typical == 0), 1.0, typical)
 
     def encode(self, values: Array) -> Array:
         return np.where(self.is_log, np.log(np.maximum(values, 1e-300)), values)
@@ -56,21 +68,17 @@ class Problem:
         inputs = {name: column[chosen] for name, column in self.inputs.items()}
         return replace(self, inputs=inputs, target=self.target[chosen])
 
+    def residuals(self, points: Array) -> Array:
+        """[batch, residual]: one for each run, and then one for each constant that has a prior."""
+        inputs = {name: column[None] for name, column in self.inputs.items()}
+        residuals = np.log(self.law.each(inputs, self.constants(points))) - self.target
+        return residuals if self.prior is None else np.hstack([residuals, points - self.prior])
+
     def linearise(self, points: Array) -> tuple[Array, Array]:
-        """Residuals [batch, run], and their derivatives [batch, constant, run]."""
-        values = self.decode(points)
-        slopes = np.where(self.is_log, values, 1.0)
-        constants = {
-            name: Dual(values[:, index, None], {index: slopes[:, index, None]})
-            for index, name in enumerate(self.free)
-        }
-        output = self.law.function(**self.inputs, **self.pinned, **constants)
-        jacobian = np.zeros((*points.shape, len(self.target)))
-        inverse = 1 / output.value
-        for index, partial in output.partials.items():
-            np.multiply(partial, inverse, out=jacobian[:, index])
-        residuals = np.log(output.value) - self.target
-        if self.prior is None:
-            return residuals, jacobian
-        identity = np.broadcast_to(np.eye(len(self.free)), (*points.shape, len(self.free)))
-        return np.hstack([residuals, points - self.prior]), np.dstack([jacobian, identity])
+        """The residuals, and their forward differences [batch, constant, residual]."""
+        count, size = points.shape
+        steps = _RELATIVE_STEP * np.maximum(np.abs(points), self.scales)
+        steps = np.where(points + steps > self.bounds[1], -steps, steps)
+        nudged = points[:, None] + np.eye(size + 1, size, -1) * steps[:, None]
+        found = self.residuals(nudged.reshape(-1, size)).reshape(count, size + 1, -1)
+        return found[:, 0], (found[:, 1:] - found[:, :1]) / steps[:, :, None]

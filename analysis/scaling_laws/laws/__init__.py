@@ -3,26 +3,13 @@
 from scaling_base.errors import UserError, suggest
 from scaling_laws.laws.chinchilla import CHINCHILLA, COUPLED
 from scaling_laws.laws.encoder_decoder import ENCODER_DECODER
-from scaling_laws.laws.kaplan import KAPLAN, KAPLAN_C, KAPLAN_D, KAPLAN_N
+from scaling_laws.laws.kaplan import KAPLAN_LAWS
 from scaling_laws.laws.law import Law
 from scaling_laws.laws.muennighoff import MUENNIGHOFF
 from scaling_laws.laws.tuning import BATCH, LEARNING_RATE
 
-LAWS = {
-    law.name: law
-    for law in (
-        CHINCHILLA,
-        KAPLAN,
-        KAPLAN_N,
-        KAPLAN_D,
-        KAPLAN_C,
-        COUPLED,
-        MUENNIGHOFF,
-        ENCODER_DECODER,
-        LEARNING_RATE,
-        BATCH,
-    )
-}
+_BUILT_IN = (CHINCHILLA, *KAPLAN_LAWS, COUPLED, MUENNIGHOFF, ENCODER_DECODER, LEARNING_RATE, BATCH)
+LAWS = {law.name: law for law in _BUILT_IN}
 
 
 def find_law(law: Law | str) -> Law:

@@ -2,14 +2,23 @@
 
 from dataclasses import replace
 
-from scaling_laws.laws.law import COEFFICIENT, EXPONENT, FLOOR, Constant, Law
+import pandas as pd
 
+from scaling_laws.laws.law import COEFFICIENT, EXPONENT, IRREDUCIBLE, Constant, Law, Rows, varies
+
+
+def _sizes_and_budgets(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs if varies(runs["params"]) and varies(runs["tokens"]) else runs[:0]
+
+
+SIZES_AND_BUDGETS = Rows(_sizes_and_budgets, "runs of several sizes and several token budgets")
 CHINCHILLA = Law(
     "chinchilla",
     lambda params, tokens, E, A, B, alpha, beta: E + A * params**-alpha + B * tokens**-beta,
-    {"E": FLOOR, "A": COEFFICIENT, "B": COEFFICIENT, "alpha": EXPONENT, "beta": EXPONENT},
+    {"E": IRREDUCIBLE, "A": COEFFICIENT, "B": COEFFICIENT, "alpha": EXPONENT, "beta": EXPONENT},
     formula="L = E + A / N^alpha + B / D^beta",
     latex=r"L = E + \frac{A}{N^{\alpha}} + \frac{B}{D^{\beta}}",
+    rows=SIZES_AND_BUDGETS,
 )
 
 COUPLED = Law(
@@ -22,4 +31,5 @@ COUPLED = Law(
     formula="L = E + (A / N^alpha + B / D^beta)^k",
     latex=r"L = E + \left(\frac{A}{N^{\alpha}} + \frac{B}{D^{\beta}}\right)^{k}",
     extends=CHINCHILLA,
+    rows=SIZES_AND_BUDGETS,
 )

@@ -3,9 +3,18 @@
 The product of the two is from Ghorbani et al. 2021; the term for data is Chinchilla's.
 """
 
-from scaling_laws.laws.law import COEFFICIENT, EXPONENT, FLOOR, Constant, Law
+import pandas as pd
+
+from scaling_laws.laws.law import COEFFICIENT, EXPONENT, IRREDUCIBLE, Constant, Law, Rows
 
 _SHARE = Constant((0.02, 0.5), EXPONENT.bounds)
+
+
+def _sides_vary_apart(runs: pd.DataFrame) -> pd.DataFrame:
+    both = runs[(runs["params_encoder"] > 0) & (runs["params_decoder"] > 0)]
+    ratio = both["params_encoder"] / both["params_decoder"]
+    return both if ratio.max() > 1.5 * ratio.min() else both[:0]
+
 
 ENCODER_DECODER = Law(
     "encoder-decoder",
@@ -13,7 +22,7 @@ ENCODER_DECODER = Law(
         E + A * params_encoder**-alpha_e * params_decoder**-alpha_d + B * tokens**-beta
     ),
     {
-        "E": FLOOR,
+        "E": IRREDUCIBLE,
         "A": COEFFICIENT,
         "B": COEFFICIENT,
         "alpha_e": _SHARE,
@@ -22,4 +31,5 @@ ENCODER_DECODER = Law(
     },
     formula="L = E + A / (Ne^alpha_e Nd^alpha_d) + B / D^beta",
     latex=r"L = E + \frac{A}{N_e^{\alpha_e} N_d^{\alpha_d}} + \frac{B}{D^{\beta}}",
+    rows=Rows(_sides_vary_apart, "runs whose params_encoder and params_decoder vary apart"),
 )

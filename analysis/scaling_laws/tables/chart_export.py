@@ -6,9 +6,9 @@ import pandas as pd
 
 from scaling_base.errors import UserError
 from scaling_base.quantities import parse_quantity
-from scaling_laws.options import TableOptions
 from scaling_laws.tables.columns import candidates
 from scaling_laws.tables.numbers import texts
+from scaling_laws.tables.options import TableOptions
 
 _SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?[kmb](?![a-z\d])", re.IGNORECASE)
 

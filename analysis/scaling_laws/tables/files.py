@@ -14,8 +14,8 @@ from typing import Any
 import pandas as pd
 
 from scaling_base.errors import UserError
-from scaling_laws.options import TableOptions
 from scaling_laws.tables.columns import plain, recognised
+from scaling_laws.tables.options import TableOptions
 
 MAX_BYTES = 2**28
 _HEADER_WITHIN_ROWS = 50
@@ -143,11 +143,8 @@ def _parquet(path: Path, options: TableOptions) -> pd.DataFrame:
 def _json(path: Path, options: TableOptions) -> pd.DataFrame:
     """A list of records, a record a line, or any layout that pandas writes."""
     text = path.read_text(encoding="utf-8-sig")
-    try:
-        content = json.loads(text)
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise
+    content, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
+    if text[end:].strip():
         content = [
             _json_line(line, n) for n, line in enumerate(text.split("\n"), 1) if line.strip()
         ]

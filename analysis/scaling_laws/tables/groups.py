@@ -20,7 +20,7 @@ def grouping_columns(
             if texts(cells[column]) != rows["run"].tolist():
                 notes.append(
                     f"Each value of column {column} has a single size or budget, so it was not"
-                    f' taken for a recipe; --group-column "{column}" fits its values apart.'
+                    f' taken for a variant; --group-column "{column}" fits its values apart.'
                 )
     elif group_column.lower() == "none":
         chosen = []
@@ -30,7 +30,9 @@ def grouping_columns(
         ]
     # Losses of different measures are different quantities, whatever the user asks for.
     measure = "byte_measure" if is_bits_per_byte(loss_column) else "measure"
-    return list(dict.fromkeys(chosen + [measure] * (measure in columns))), notes
+    if measure in columns:
+        chosen.append(measure)
+    return list(dict.fromkeys(chosen)), notes
 
 
 def _names_a_scale(column: pd.Series, rows: pd.DataFrame) -> bool:

@@ -49,11 +49,8 @@ def table_mark(loss: pd.Series) -> str:
     """No loss is in the thousands, so a comma in one tells how the whole table is written."""
     if pd.api.types.is_numeric_dtype(loss):
         return "."
-    return (
-        ","
-        if any(re.fullmatch(r"\d*,\d+(e[+-]?\d+)?", cell, re.I) for cell in texts(loss))
-        else "."
-    )
+    commas = (re.fullmatch(r"\d*,\d+(e[+-]?\d+)?", cell, re.I) for cell in texts(loss))
+    return "," if any(commas) else "."
 
 
 def numbers(column: pd.Series, mark: str) -> tuple[Array, dict[int, str]]:

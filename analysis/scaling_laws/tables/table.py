@@ -9,13 +9,13 @@ import pandas as pd
 from scaling_base.errors import UserError, errors_in, suggest
 from scaling_base.files import user_path
 from scaling_laws.cost import Cost
-from scaling_laws.options import TableOptions
 from scaling_laws.tables import columns as names
 from scaling_laws.tables.chart_export import is_chart_export, unpivot
 from scaling_laws.tables.conditions import matching
 from scaling_laws.tables.files import numbered, read_cells, with_distinct_names
 from scaling_laws.tables.groups import group_labels, grouping_columns
 from scaling_laws.tables.numbers import flags, numbers, table_mark, texts
+from scaling_laws.tables.options import TableOptions
 
 TableSource = str | Path | pd.DataFrame
 

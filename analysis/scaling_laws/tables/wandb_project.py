@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from scaling_base.errors import UserError, require
-from scaling_laws.options import TableOptions
 from scaling_laws.tables import columns as names
+from scaling_laws.tables.options import TableOptions
 
 _ROWS_PER_PAGE = 5000
 # A last evaluation this far short of the end is a checkpoint's loss, not the run's.

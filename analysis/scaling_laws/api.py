@@ -1,0 +1,284 @@
+"""Fitting and predicting: choose the rows, fit the laws, forecast, backtest and diagnose."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scaling_base.errors import UserError
+from scaling_base.quantities import parse_quantity
+from scaling_laws.cost import Cost, learn_cost
+from scaling_laws.design.identifiability import refusal_to_allocate
+from scaling_laws.diagnosis import diagnose
+from scaling_laws.fitting.fitted import fit_law
+from scaling_laws.fitting.named_laws import fit_named_laws, model_columns
+from scaling_laws.forecast.backtest import Fitter, backtest
+from scaling_laws.forecast.model import DRAWS, FEWEST_RUNS, fit_forecast, surface_of
+from scaling_laws.forecast.surface import Repeats, Surface
+from scaling_laws.laws import find_law
+from scaling_laws.laws.law import Law
+from scaling_laws.optimum import approaches
+from scaling_laws.result import Fit, is_saved_fit, load_fits, only_fit, published, require_one_group
+from scaling_laws.tables import selection
+from scaling_laws.tables.conditions import matching
+from scaling_laws.tables.options import TableOptions
+from scaling_laws.tables.table import Table, TableSource, read_points, read_table
+
+Source = TableSource | Table | Fit
+
+_CURVE_COLUMNS = ["run", "params", "tokens", "flops", "loss"]
+
+
+def fit(source: Source, options: TableOptions | None = None, **choices: Any) -> Fit:
+    """As `fit_groups`, for a source that holds one group."""
+    return only_fit(fit_groups(source, options, single=True, **choices))
+
+
+def fit_groups(
+    source: Source,
+    options: TableOptions | None = None,
+    *,
+    laws: Sequence[Law | str] = (),
+    pin: Mapping[str, float] | None = None,
+    cost: Cost | None = None,
+    curves: pd.DataFrame | None = None,
+    draws: int = DRAWS,
+    single: bool = False,
+    **option_fields: Any,
+) -> dict[str, Fit]:
+    """A fit for each group of a table, a W&B project, a saved fit or a published law.
+
+    `laws` are those that must be fitted, the user's own among them; `pin` fixes constants of
+    these, or else of every named law. `curves` has run, tokens and loss.
+    """
+    options = replace(options or TableOptions(), **option_fields)
+    asked = [find_law(law) for law in laws]
+    if finished := _finished_fits(source, options):
+        if pin:
+            raise UserError("constants can be pinned only when fitting runs; give the table")
+        return {label: replace(done, cost=cost or done.cost) for label, done in finished.items()}
+    table = source if isinstance(source, Table) else read_table(source, options)  # type: ignore[arg-type]
+    table = table if curves is None else replace(table, curves=curves)
+    groups = _groups(table.rows)
+    if single:
+        require_one_group(list(groups))
+    return {
+        label: _fit_group(replace(table, rows=rows), label, asked, pin or {}, cost, draws)
+        for label, rows in groups.items()
+    }
+
+
+def predict(
+    source: Source,
+    params: Any = None,
+    tokens: Any = None,
+    *,
+    at: TableSource | None = None,
+    unique_tokens: Any = None,
+    law: str | None = None,
+    options: TableOptions | None = None,
+    **option_fields: Any,
+) -> pd.DataFrame:
+    """params, tokens, loss and a 90% interval (low, high), for each point in its order."""
+    options = replace(options or TableOptions(), **option_fields)
+    require_points(params, tokens, at)
+    fits = fit_groups(source, options, single=at is None)
+    return predict_from(fits, params, tokens, at, unique_tokens, law, options)
+
+
+def require_points(params: Any, tokens: Any, at: TableSource | None) -> None:
+    if [params is not None, tokens is not None] != [at is None] * 2:
+        raise UserError("say where to predict: --params and --tokens together, or --at TABLE")
+
+
+def predict_from(
+    fits: Mapping[str, Fit],
+    params: Any,
+    tokens: Any,
+    at: TableSource | None,
+    unique_tokens: Any,
+    law: str | None,
+    options: TableOptions,
+) -> pd.DataFrame:
+    """With several fits, each row of `at` names its own in a column `group`."""
+    unique = None if unique_tokens is None else _quantities(unique_tokens)
+    if at is None:
+        sizes, budgets = _quantities(params), _quantities(tokens)
+        if len({len(sizes), len(budgets)} - {1}) > 1:
+            raise UserError(f"there are {len(sizes)} params for {len(budgets)} tokens; pair them")
+        return only_fit(fits).surface(law).predict(sizes, budgets, unique)
+    first = next(iter(fits.values()))
+    points = read_points(at, options, first.cost)
+    if first.params_count in points:
+        points["params"] = points[first.params_count]
+    if unique is not None or "unique_tokens" not in points:
+        points["unique_tokens"] = np.inf if unique is None else unique[0]
+    if len(fits) == 1 or "group" not in points:
+        points["group"] = only_fit(fits).group
+    if unknown := set(points["group"]) - set(fits):
+        raise UserError(f"there is no group {unknown.pop()!r}; choose from {', '.join(fits)}")
+    parts = [
+        fits[str(label)]
+        .surface(law)
+        .predict(rows["params"], rows["tokens"], rows["unique_tokens"])
+        .set_axis(rows.index)
+        for label, rows in points.groupby("group")
+    ]
+    return pd.concat(parts).sort_index()
+
+
+def _quantities(values: Any) -> np.ndarray:
+    return np.array([parse_quantity(value) for value in np.ravel(values)])
+
+
+def _finished_fits(source: Source, options: TableOptions) -> dict[str, Fit]:
+    """The fits that a source already is; none for one that has yet to be fitted."""
+    if isinstance(source, Fit):
+        return {source.group: source}
+    if not isinstance(source, str | Path):
+        return {}
+    if str(source).startswith("published:"):
+        return {"": published(str(source).removeprefix("published:"))}
+    if not is_saved_fit(source):
+        return {}
+    fits = load_fits(source)
+    counts = {done.params_count for done in fits.values()}
+    if options.count and not any(count.endswith(options.count) for count in counts):
+        raise UserError(f"{source} was fitted on {counts.pop()}; fit the runs again with --count")
+    try:
+        labels = pd.Series(list(fits), name="group")
+        keep = matching(labels.to_frame(), labels, options.where)
+    except UserError as error:
+        raise UserError(
+            f"{source} is a saved fit, in which only a group can be chosen: {error}"
+        ) from None
+    return {label: done for (label, done), kept in zip(fits.items(), keep, strict=True) if kept}
+
+
+def _groups(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Rows by label. Where only one group has losses, the rest are its unfinished runs."""
+    scored = rows.loc[rows["loss"].notna(), "group"].unique()
+    if len(scored) <= 1:
+        return {str(scored[0]) if len(scored) else "": rows}
+    return {str(label): group for label, group in rows.groupby("group", sort=False)}
+
+
+def _fit_group(
+    table: Table,
+    label: str,
+    asked: Sequence[Law],
+    pin: Mapping[str, float],
+    cost: Cost | None,
+    draws: int,
+) -> Fit:
+    rows, cost, notes = _with_cost(table, cost)
+    inputs = model_columns(asked)
+    rows = rows.assign(reason=selection.reasons_to_leave_out(rows, table.loss_name, inputs))
+    runs = rows[rows["reason"] == ""].drop(columns="reason").reset_index(drop=True)
+    trials = selection.trials_among(rows, inputs)
+    laws = fit_named_laws(runs, trials, asked, pin, draws)
+    result = Fit(
+        laws=laws,
+        surfaces={},
+        runs=runs,
+        left_out=rows[rows["reason"] != ""].reset_index(drop=True),
+        curves=_curves(table, rows, cost),
+        cost=cost,
+        params_count=table.params_count,
+        loss_name=table.loss_name,
+        group=label,
+        refusal=refusal_to_allocate(runs),
+    )
+    if len(runs.drop_duplicates(["params", "tokens"])) >= FEWEST_RUNS:
+        result = _with_forecast(result, draws)
+    if not result.refusal:
+        result = _with_approaches(result)
+    return replace(result, warnings=(*table.notes, *notes, *diagnose(result, trials)))
+
+
+def _with_cost(table: Table, cost: Cost | None) -> tuple[pd.DataFrame, Cost, list[str]]:
+    """The cost to plan with, and the rows in agreement with it."""
+    rows = table.rows
+    if cost and table.derived == "flops":
+        rows = rows.assign(flops=cost.flops(rows["params"], rows["tokens"]))
+    if cost and table.derived == "tokens":
+        rows = rows.assign(tokens=cost.tokens(rows["params"], rows["flops"]))
+    amounts = rows[["params", "tokens", "flops"]].to_numpy(float)
+    params, tokens, flops = amounts[(np.isfinite(amounts) & (amounts > 0)).all(1)].T
+    if cost or table.derived or not len(params):
+        return rows, cost or Cost(), []
+    ratio = np.median(flops / (params * tokens))
+    if not 0.06 < ratio < 600:
+        note = (
+            f"The table's FLOPs are {ratio:.3g} × params × tokens, so one of the three is in"
+            " another unit. FLOPs were taken as 6 × params × tokens instead."
+        )
+        return rows.assign(flops=6 * rows["params"] * rows["tokens"]), Cost(), [note]
+    return rows, learn_cost(params, tokens, flops), []
+
+
+def _curves(table: Table, rows: pd.DataFrame, cost: Cost) -> pd.DataFrame | None:
+    """Training curves of the fitted runs: those given, or else the table's own checkpoints."""
+    fitted = rows[rows["reason"] == ""]
+    if table.curves is None:
+        checkpoints = rows["reason"] == selection.CHECKPOINT
+        if not checkpoints.any():
+            return None
+        curves = rows[checkpoints | (rows["reason"] == "")]
+    else:
+        sizes = fitted.drop_duplicates("run").set_index("run")["params"]
+        curves = table.curves.assign(params=table.curves["run"].map(sizes))
+        if "flops" not in curves:
+            curves["flops"] = cost.flops(curves["params"], curves["tokens"])
+    amounts = curves[_CURVE_COLUMNS[1:]].astype(float)
+    usable = amounts.gt(0).all(axis=1) & amounts.lt(np.inf).all(axis=1)
+    curves = amounts.assign(run=curves["run"]).loc[usable]
+    return _smoothed(curves) if len(curves) else None
+
+
+def _smoothed(curves: pd.DataFrame) -> pd.DataFrame:
+    """Means over steps of 2% in tokens: a long curve becomes short, and loses its noise."""
+    stretch = np.floor(np.log(curves["tokens"]) / 0.02).rename("stretch")
+    means = curves.groupby(["params", "run", stretch]).mean()
+    return means.reset_index()[_CURVE_COLUMNS]
+
+
+def _with_forecast(result: Fit, draws: int) -> Fit:
+    runs, laws = result.runs, result.laws
+    repeats = Repeats()
+    if law := laws.get("muennighoff"):
+        repeats = Repeats(law.constants["R_D"], law.constants["R_N"], fitted=True)
+
+    def refit(name: str, small: pd.DataFrame) -> Surface:
+        pin = {constant: laws[name].constants[constant] for constant in laws[name].pinned}
+        return surface_of(fit_law(laws[name].law, small, pin, draws=min(draws, 100)), small)
+
+    fitters: dict[str, Fitter] = {"forecast": partial(fit_forecast, draws=draws, repeats=repeats)}
+    fitters |= {name: partial(refit, name) for name in ("chinchilla", "kaplan") if name in laws}
+    surfaces = {"forecast": fitters["forecast"](runs)} | {
+        name: replace(surface_of(fitted, runs), repeats=repeats)
+        for name, fitted in laws.items()
+        if fitted.law.output == "loss"
+        and set(fitted.law.inputs) - {"unique_tokens"} == {"params", "tokens"}
+    }
+    return replace(result, surfaces=surfaces, backtest=backtest(runs, fitters))
+
+
+def _with_approaches(result: Fit) -> Fit:
+    runs, cost = result.runs, result.cost
+    points = approaches.isoflop_points(runs, cost)
+    curves = result.curves
+    if curves is None or curves["run"].is_unique:
+        curves = (runs if curves is None else curves).drop(columns="run")
+    law = Surface("chinchilla", (result.laws["chinchilla"],))
+    found = {
+        "envelope": approaches.envelope(curves, runs["flops"].min(), cost),
+        "isoflop": approaches.isoflop(approaches.isoflop_optima(points), cost),
+        "parametric": approaches.parametric(law, runs, cost),
+    }
+    known = {name: approach for name, approach in found.items() if approach}
+    return replace(result, approaches=known, isoflop_points=points)

@@ -1,0 +1,1 @@
+"""Which of several variants wins, and by how much compute."""

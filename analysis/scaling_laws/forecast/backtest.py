@@ -1,0 +1,76 @@
+"""Fit the small runs, predict the large."""
+
+from collections.abc import Callable, Mapping
+
+import pandas as pd
+
+from scaling_laws.design.identifiability import FEWEST_POINTS, identifies_allocation
+from scaling_laws.forecast.surface import Surface
+
+Fitter = Callable[[pd.DataFrame], Surface]
+
+_KEPT = ["run", "params", "tokens", "flops", "loss"]
+COLUMNS = ["reach", "law", *_KEPT, "predicted", "low", "high", "error"]
+_MOST_TARGETS = 200
+
+
+def split(runs: pd.DataFrame, factor: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Runs with at most 1/factor of the largest's params × tokens, and those with at least half."""
+    product = runs["params"].astype(float) * runs["tokens"]
+    small = product <= product.max() / factor
+    return runs[small], runs[(product >= product.max() / 2) & ~small]
+
+
+def extrapolation_factors(runs: pd.DataFrame) -> list[int]:
+    """10 and 100 where they leave enough to fit; a small grid gets the largest that it allows."""
+    identified = identifies_allocation(runs)
+
+    def allowed(factor: int) -> bool:
+        small = split(runs, factor)[0]
+        if identified:
+            return identifies_allocation(small)
+        return len(small.drop_duplicates(["params", "tokens"])) >= FEWEST_POINTS - 2
+
+    return list(filter(allowed, (10, 100))) or list(filter(allowed, (5, 3, 2)))[:1]
+
+
+def backtest(runs: pd.DataFrame, fitters: Mapping[str, Fitter]) -> pd.DataFrame:
+    """A row for each extrapolation factor, fitter and large run."""
+    frames = []
+    for factor in extrapolation_factors(runs):
+        small, large = split(runs, factor)
+        large = large.nlargest(_MOST_TARGETS, "flops")
+        for name, fitter in fitters.items():
+            if name != "forecast" and len(small) < FEWEST_POINTS:
+                continue
+            found = fitter(small).predict(
+                large["params"], large["tokens"], large.get("unique_tokens")
+            )
+            found = found.rename(columns={"loss": "predicted"}).set_axis(large.index)
+            frame = large[_KEPT].join(found[["predicted", "low", "high"]])
+            frames.append(
+                frame.assign(reach=factor, law=name, error=frame["predicted"] / frame["loss"] - 1)
+            )
+    return (
+        pd.concat(frames, ignore_index=True)[COLUMNS] if frames else pd.DataFrame(columns=COLUMNS)
+    )
+
+
+def scores(rows: pd.DataFrame) -> pd.DataFrame:
+    """The mean error, its sign and how the intervals did, for each extrapolation and law."""
+    measures = rows.assign(
+        size=rows["error"].abs(),
+        held=rows["loss"].between(rows["low"], rows["high"]),
+        half_width=(rows["high"] - rows["low"]) / rows["predicted"] / 2,
+    )
+    return (
+        measures.groupby(["reach", "law"], sort=False)
+        .agg(
+            targets=("run", "size"),
+            error=("size", "mean"),
+            bias=("error", "mean"),
+            coverage=("held", "mean"),
+            half_width=("half_width", "mean"),
+        )
+        .reset_index()
+    )

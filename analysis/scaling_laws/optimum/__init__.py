@@ -1,0 +1,1 @@
+"""The compute-optimal size and tokens for a budget."""

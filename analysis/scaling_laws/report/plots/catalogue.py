@@ -1,0 +1,168 @@
+"""Every figure by name, and the files that it can become."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from html import escape
+from typing import Any
+
+import matplotlib.style
+
+from scaling_base.errors import UserError, suggest
+from scaling_laws.report.plots import answer, comparison, evidence
+from scaling_laws.report.plots.canvas import INCHES, STYLE, Canvas
+from scaling_laws.report.plots.scene import Scene
+from scaling_laws.result import Fit
+from scaling_laws.wording import MARK
+
+FORMATS = ("pdf", "svg", "png")
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    draw: Callable[[Canvas, Any], None]
+    applies: Callable[[Fit], object] = lambda fit: len(fit.runs)
+
+
+def _allocates(fit: Fit) -> bool:
+    return not fit.refusal
+
+
+def _has_law(fit: Fit) -> bool:
+    return bool(len(fit.runs) and fit.surfaces)
+
+
+PLOTS = {
+    "frontier": Plot(
+        "What compute buys",
+        "The lowest loss that each budget can reach.",
+        answer.frontier,
+        _allocates,
+    ),
+    "optimal-size": Plot(
+        "The best size for each budget",
+        "Well-known models are marked for scale; they were trained on other data.",
+        answer.optimal_size,
+        _allocates,
+    ),
+    "forecast": Plot(
+        "The runs and the law",
+        "Thin lines are the law, at each size that has several budgets.",
+        answer.forecast,
+        _has_law,
+    ),
+    "curves": Plot(
+        "Training curves",
+        "Smoothed training loss. The size that touches the envelope is best at that compute.",
+        evidence.curves,
+        lambda fit: fit.curves is not None,
+    ),
+    "loss-params": Plot(
+        "Loss against size, L(N)",
+        "Kaplan's power law, through the best run of each size.",
+        partial(evidence.power_law, "params"),
+    ),
+    "loss-tokens": Plot(
+        "Loss against data, L(D)",
+        "Kaplan's power law, through the best run of each token budget.",
+        partial(evidence.power_law, "tokens"),
+    ),
+    "loss-compute": Plot(
+        "Loss against compute, L(C)",
+        "Kaplan's power law, through the runs that no cheaper run beats.",
+        partial(evidence.power_law, "flops"),
+    ),
+    "isoflop": Plot(
+        "IsoFLOP profiles",
+        "Loss against size at equal compute, interpolated where runs share no budget.",
+        evidence.isoflop,
+        lambda fit: len(fit.runs) and not fit.refusal,
+    ),
+    "contours": Plot(
+        "Loss over size and data",
+        "The compute-optimal allocation meets each contour where compute is least.",
+        answer.contours,
+        _allocates,
+    ),
+    "backtest": Plot(
+        "Backtest",
+        "Each law, fitted on the small runs alone, predicts the largest. Bars are 90% intervals.",
+        evidence.backtest,
+        lambda fit: len(fit.backtest),
+    ),
+    "residuals": Plot(
+        "Residuals",
+        "A trend at the right is a warning. The forecast gives little weight to small runs.",
+        evidence.residuals,
+        _has_law,
+    ),
+}
+COMPARISON = Plot(
+    "Compute multiplier across scale",
+    "Above 1×, a variant reaches the baseline's loss on less compute. Bands are 95% intervals.",
+    comparison.multipliers,
+)
+
+
+def plots_for(fit: Fit) -> dict[str, Plot]:
+    return {name: plot for name, plot in PLOTS.items() if plot.applies(fit)}
+
+
+def find_plot(name: str, scene: Scene) -> Plot:
+    if name not in (available := plots_for(scene.fit)):
+        problem = "these runs cannot show" if name in PLOTS else "there is no figure"
+        raise UserError(f"{problem} {name!r}; {suggest(name, available)}")
+    return available[name]
+
+
+@contextmanager
+def drawn(plot: Plot, scene: Any, inches: tuple[float, float] = INCHES) -> Iterator[Canvas]:
+    """The style holds inside the block, whatever the user's own matplotlib settings are."""
+    with matplotlib.style.context(["default", STYLE, {"svg.hashsalt": plot.title}]):
+        canvas = Canvas(scene.labels if isinstance(scene, Scene) else {}, inches)
+        plot.draw(canvas, scene)
+        canvas.finish()
+        yield canvas
+
+
+def as_file(canvas: Canvas, kind: str) -> bytes:
+    """The same figure gives the same bytes, since they hold no date."""
+    metadata = {
+        "pdf": {"Creator": MARK, "CreationDate": None},
+        "svg": {"Creator": MARK, "Date": None},
+        "png": {"Software": MARK},
+    }
+    if kind not in metadata:
+        raise UserError(f"a figure cannot be saved as {kind!r}; {suggest(kind, FORMATS)}")
+    for artist in canvas.axes.get_children():
+        artist.set_url(None)
+        if hasattr(artist, "set_urls"):
+            artist.set_urls([None])
+    file = io.BytesIO()
+    canvas.figure.savefig(file, format=kind, dpi=300, metadata=metadata[kind])
+    return file.getvalue()
+
+
+def as_inline_svg(canvas: Canvas) -> str:
+    """Text stays text, and each link that the canvas made becomes a hover title."""
+    file = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        canvas.figure.savefig(file, format="svg", transparent=True)
+    whole = file.getvalue()
+    view = re.findall(r'viewBox="[^"]*"', whole)[0]
+    body = whole[whole.index('<g id="figure_1">') :].replace(
+        '<g id="marker">', '<g class="marker">'
+    )
+    body = re.sub(r'<g id="[^"]*">', "<g>", body).replace("</a>", "</g>")
+    body = re.sub(r'(?<=[ "])(-?\d+\.\d\d)\d+(?=[^<>]*>)', r"\1", re.sub(r"\s*\n\s*", " ", body))
+    body = re.sub(
+        r'<a xlink:href="#tip-(\d+)"[^>]*>',
+        lambda link: f'<g class="tip"><title>{escape(canvas.tips[int(link[1])])}</title>',
+        body,
+    )
+    return f"<svg {view}>{body}"

@@ -1,0 +1,102 @@
+"""How the fitted runs were built and trained, so that a larger one can be made the same way."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import get_args
+
+from scaling.advise.recipes import tuned_rules
+from scaling.advise.request import Request
+from scaling.advise.sweep_files import home_of
+from scaling.spec.data import DataSettings, DataSpec
+from scaling.spec.model import Family, ModelSettings
+from scaling.spec.shapes import family_and_context
+from scaling.spec.training import Rule, TrainSettings
+from scaling.sweep.folder import StoredRun, SweepFolder
+from scaling.sweep.settings_file import validate
+from scaling.sweep.variant import SIZES
+from scaling_base.errors import UserError
+from scaling_base.files import user_path
+from scaling_laws.result import Fit
+
+USUAL_VOCAB, USUAL_CONTEXT = 50_257, 2048
+BYTE_VOCAB = 256
+
+DataFor = Callable[[str, str | None, int], DataSpec]
+"""Describes the user's data for a family, an objective and a context."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    model: ModelSettings
+    train: TrainSettings
+    vocab_size: int | None
+    """None where nothing tells it."""
+    data: DataSpec | None = None
+    largest: StoredRun | None = None
+    """The run of a sweep folder that all this was read from."""
+    untrusted: str | None = None
+    """The sweep's own class, where the built-in model stands in so that none of its code runs."""
+    tuned: Mapping[str, Rule] = field(default_factory=dict)
+    """The rules for the learning rate and batch, where the runs tuned them."""
+
+    @property
+    def code_folder(self) -> Path | None:
+        """Where the sweep's own files are looked for."""
+        return home_of(self.largest) if self.largest else None
+
+
+def sweep_folder(source: object) -> SweepFolder | None:
+    if isinstance(source, str | Path) and (path := user_path(source)).is_dir():
+        return SweepFolder.open(path)
+    return None
+
+
+def blueprint(source: object, fit: Fit, request: Request, data_for: DataFor | None) -> Blueprint:
+    folder = sweep_folder(source)
+    found = _from_sweep(folder, fit) if folder else None
+    if found and found.data and (request.vocab or request.context):
+        raise UserError("--vocab and --context are for tables; this sweep records its own")
+    if not found:
+        model = ModelSettings(family=_family(fit), context=USUAL_CONTEXT if data_for else None)
+        found = Blueprint(model, TrainSettings(), None)
+    if found.model.custom and not request.trust_code:
+        built_in = found.model.model_copy(update={"custom": None, "custom_options": {}})
+        found = replace(found, model=built_in, untrusted=found.model.custom)
+    if not found.data:
+        context = {"context": request.context} if request.context else {}
+        found = replace(
+            found, model=found.model.model_copy(update=context), vocab_size=request.vocab
+        )
+    if data_for:
+        family, length = family_and_context(found.model)
+        data = data_for(family, found.data.objective if found.data else None, length)
+        found = replace(found, data=data, vocab_size=data.vocab_size)
+    return replace(found, tuned=tuned_rules(fit))
+
+
+def _family(fit: Fit) -> Family | None:
+    """A table that was exported from a sweep names it."""
+    named = set(fit.runs.get("family", ()))
+    return next((family for family in get_args(Family) if named == {family}), None)
+
+
+def _from_sweep(folder: SweepFolder, fit: Fit) -> Blueprint:
+    runs = [folder.run(name) for name in fit.runs.sort_values(["params", "tokens"])["run"]]
+    settings = [run.description["settings"] for run in runs]
+    # Sizes that the sweep varied are chosen afresh. Those that it pinned are part of its recipe.
+    varied = {key for key in SIZES if len({each["model"].get(key) for each in settings}) > 1}
+    model = {key: value for key, value in settings[-1]["model"].items() if key not in varied}
+    specs = [spec["data"] for run in runs if (spec := run.description["spec"])]
+    data = None
+    if specs:
+        data = validate(DataSpec, max(specs, key=lambda spec: spec["epoch_tokens"]))
+        whole = data.settings.model_dump(exclude={"unique_tokens", "max_epochs"})
+        data = data.model_copy(update={"settings": validate(DataSettings, whole)})
+    return Blueprint(
+        validate(ModelSettings, model),
+        validate(TrainSettings, settings[-1]["train"]),
+        data.vocab_size if data else None,
+        data,
+        runs[-1],
+    )

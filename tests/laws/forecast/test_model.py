@@ -1,0 +1,127 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from scaling_base.errors import UserError
+from scaling_laws import Frontier, fit, fit_forecast, published
+from scaling_laws.forecast.backtest import split
+from tests.laws.synthetic import HOFFMANN, SIZES, grid, runs_at, true_loss, true_optimum
+
+LOPSIDED = {"E": 1.2, "A": 3000, "B": 60, "alpha": 0.48, "beta": 0.2}
+
+
+@pytest.fixture(scope="module")
+def noisy():
+    return fit(grid(noise=0.003))
+
+
+def test_the_forecast_has_under_a_third_of_chinchillas_error_on_public_runs(shared_data):
+    from benchmarks.forecast import public_sets
+
+    for reach, chinchilla in ((10, 0.0493), (100, 0.0598)):
+        errors, held, widths = [], [], []
+        for runs in public_sets(shared_data / "tables").values():
+            small, large = split(runs, reach)
+            found = fit_forecast(small, draws=100).predict(large.params, large.tokens)
+            loss = large.loss.to_numpy()
+            errors.append(np.abs(found.loss / loss - 1).mean())
+            held.append(((found.low <= loss) & (loss <= found.high)).mean())
+            widths.append(((found.high - found.low) / found.loss / 2).mean())
+        assert len(errors) == 11
+        assert np.mean(errors) < chinchilla / 3
+        assert np.mean(held) >= 0.8
+        assert np.mean(widths) <= {10: 0.04, 100: 0.07}[reach]
+
+
+@pytest.mark.parametrize("law", [HOFFMANN, LOPSIDED])
+def test_runs_that_follow_a_law_exactly_give_that_law(law):
+    best = Frontier(fit_forecast(grid(law=law), draws=0)).allocate(1e24)
+    assert best.params == pytest.approx(true_optimum(1e24, law), rel=0.01)
+    assert best.loss == pytest.approx(true_loss(best.params, best.tokens, law), rel=1e-3)
+
+
+@pytest.mark.parametrize("law", [HOFFMANN, LOPSIDED])
+def test_the_best_size_is_unbiased_and_its_interval_holds_the_truth(law):
+    flops, misses, held = 3e22, [], []
+    truth = true_optimum(flops, law)
+    for seed in range(30):
+        best = Frontier(fit_forecast(grid(0.003, seed, law), draws=60)).allocate(flops)
+        misses.append(np.log(best.params / truth))
+        held.append(best.params_low <= truth <= best.params_high)
+    assert abs(np.mean(misses)) < 0.1
+    assert np.mean(held) >= 0.8
+
+
+@pytest.mark.parametrize("law", [None, "chinchilla"])
+def test_intervals_widen_with_distance(noisy, law):
+    best = noisy.allocate(3e20 * 10.0 ** np.arange(7), law)
+    assert (np.diff((best.high - best.low) / best.loss) > 0).all()
+    assert (np.diff(best.params_high / best.params_low) > 0).all()
+    assert (np.diff(best.loss) < 0).all()
+
+
+def test_the_interval_is_the_middle_of_the_draws(noisy):
+    draws = noisy.forecast.draws([7e9, 70e9], 1e12)
+    low, high = noisy.forecast.interval([7e9, 70e9], 1e12)
+    assert draws.shape == (noisy.forecast.size, 2)
+    assert ((low <= draws) & (draws <= high)).mean(0) == pytest.approx(0.9, abs=0.01)
+
+
+@pytest.mark.parametrize("factor", [0.85, 1.3])
+def test_one_mistyped_loss_hardly_moves_the_forecast(factor):
+    runs = grid(noise=0.002)
+    clean = fit_forecast(runs, draws=0).loss(7e9, 140e9)
+    for row in (12, 18, 24):
+        typo = runs.assign(loss=runs.loss.mask(runs.index == row, runs.loss * factor))
+        assert fit_forecast(typo, draws=0).loss(7e9, 140e9) == pytest.approx(clean, rel=0.015)
+
+
+def test_the_unit_of_loss_and_the_order_of_rows_do_not_matter():
+    runs = grid(noise=0.003)
+    nats = fit_forecast(runs, draws=0).loss(7e9, 140e9)
+    bits = fit_forecast(runs[::-1].assign(loss=runs.loss / 3), draws=0).loss(7e9, 140e9)
+    assert 3 * bits == pytest.approx(nats, rel=1e-4)
+
+
+def test_a_single_ratio_predicts_along_itself_and_doubts_the_rest():
+    result = fit(runs_at([(size, 20 * size) for size in SIZES], noise=0.001))
+    along, across = result.forecast.predict([3e9, 1e8], [60e9, 1.8e12]).itertuples()
+    assert along.loss == pytest.approx(true_loss(3e9, 60e9), rel=0.02)
+    assert along.low < true_loss(3e9, 60e9) < along.high
+    assert across.low < true_loss(1e8, 1.8e12) < across.high
+
+
+def test_the_backtest_never_sees_the_runs_that_it_predicts(noisy):
+    runs = grid(noise=0.003)
+    runs.loc[24, "loss"] *= 1.05
+    moved = fit(runs).backtest
+    assert set(moved.law) == {"forecast", "chinchilla", "kaplan"}
+    assert set(moved.run) == {"r24"}
+    pd.testing.assert_series_equal(moved.predicted, noisy.backtest.predicted)
+    assert (moved.error < noisy.backtest.error - 0.04).all()
+
+
+def test_a_small_grid_gets_a_nearer_backtest():
+    result = fit(grid(0.002, sizes=(1e8, 2e8, 4e8), budgets=(2e9, 4e9, 8e9)), draws=20)
+    assert set(result.backtest.reach) == {3}
+
+
+def test_repeated_data_is_discounted_only_when_it_repeats(noisy):
+    fresh, spare, repeated = noisy.forecast.loss(1e9, 40e9, [np.inf, 50e9, 2e9])
+    assert fresh == spare < repeated < noisy.forecast.loss(1e9, 2e9)
+
+
+def test_a_table_with_repeats_forecasts_fresh_and_repeated_runs():
+    truth = published("muennighoff").forecast
+    runs = pd.concat(grid().assign(unique_tokens=unique) for unique in (5e8, 4e9, 1e12))
+    runs["loss"] = truth.loss(runs.params, runs.tokens, runs.unique_tokens)
+    result = fit(runs, draws=20)
+    assert result.forecast.models_repeats
+    for unique in (None, 4e9):
+        expected = truth.loss(2e9, 1e11, unique)
+        assert result.forecast.loss(2e9, 1e11, unique) == pytest.approx(expected, rel=0.02)
+
+
+def test_predictions_need_positive_amounts(noisy):
+    with pytest.raises(UserError, match="positive"):
+        noisy.forecast.predict(0, 1e9)
