@@ -23,7 +23,6 @@ MAY_IMPORT = {
     "launch": {"spec", "data", "sweep", "train", "tracking"},
     "advise": {"spec", "sweep", "scaling_laws"},
 }
-LAID_OUT = ("scaling_base", "scaling_laws", "advise")
 
 
 def layer_of(module):
@@ -62,13 +61,13 @@ def test_a_layer_imports_only_those_below_it(layer):
     assert ours <= MAY_IMPORT[layer] | {layer, "scaling_base"}
 
 
-@pytest.mark.parametrize("layer", LAID_OUT)
+@pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_no_folder_holds_over_15_modules(layer):
     counts = Counter(file.parent for file in folder_of(layer).rglob("*.py"))
     assert max(counts.values()) <= 15, counts
 
 
-@pytest.mark.parametrize("layer", LAID_OUT)
+@pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_no_imports_form_a_circle_among_the_modules_and_folders_of_a_folder(layer):
     modules = modules_in(folder_of(layer))
     graph = defaultdict(set)

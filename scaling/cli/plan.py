@@ -43,7 +43,7 @@ def plan(
 
 
 def _drawing(estimate: "Estimate") -> str:
-    from scaling.sweep.drawing import draw_design
+    from scaling.cli.drawing import draw_design
 
     points = {(run.row["params"], run.row["tokens"]) for run in estimate.plan.runs}
     ratio = estimate.plan.sweep.design.tokens_per_param

@@ -10,7 +10,8 @@ import scaling_base
 from scaling.sweep.command import files_under, fingerprint_files
 from scaling.sweep.folder import Json, SweepFolder
 
-OUR_PACKAGES = (Path(__file__).parents[1], Path(scaling_base.__file__).parent)
+_BASE = Path(scaling_base.__file__).parent
+OUR_PACKAGES = (Path(__file__).parents[1], _BASE, _BASE.with_name("scaling_laws"))
 
 
 def code_name(user_code: Sequence[Path]) -> str:

@@ -46,6 +46,10 @@ _LSTM_FIELDS |= {"tied_embeddings", "dropout", "custom", "custom_options"}
 _NO_ATTENTION = {"heads": 0, "kv_heads": 0, "ff_width": 0, "positions": "none", "qk_norm": False}
 
 
+class NoSuchSize(UserError):
+    """No shape comes near enough to the parameters that were asked for."""
+
+
 def resolve_model(
     settings: ModelSettings, vocab_size: int, params: float | None, folder: Path | None = None
 ) -> ModelSpec:
@@ -123,7 +127,7 @@ class _Ladder:
         ):
             spec = self.adjust_feed_forward(spec, miss)
         if abs(miss(spec)) > TOO_FAR:
-            raise UserError(self.explain_miss(spec, params))
+            raise NoSuchSize(self.explain_miss(spec, params))
         return spec
 
     def rungs(self) -> Iterator[tuple[int, int]]:

@@ -14,7 +14,8 @@ from tests.launch import watch
 TRAIN = {"batch_tokens": 256, "warmup_tokens": 1280, "lr": 0.003, "cooldown": 0.5}
 MODEL = {"context": 32, "width": 32, "depth": 2, "heads": 2}
 GRID = {"tokens": [5120, 7680]}
-BF16, FP32 = 2e-3, 1e-5
+BF16, FP32 = 5e-3, 1e-5
+"""For every step's loss, which in bf16 may be the mean of only 40 targets."""
 
 
 def assert_same_training(out, reference, tolerance):

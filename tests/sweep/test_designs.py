@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from scaling.advise.design_figure import save_design_figure
+from scaling.cli.drawing import draw_design
 from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import submit
-from scaling.sweep.drawing import draw_design
 from scaling_base.errors import UserError
 from scaling_laws import Frontier, fit_forecast, published, refusal_to_allocate
 from tests.conftest import ROOT

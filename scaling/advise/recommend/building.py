@@ -10,7 +10,7 @@ from scaling.advise.recommend.training import tuned_training
 from scaling.spec.counts import count_params, training_flops
 from scaling.spec.data import DataSpec
 from scaling.spec.model import ModelSpec
-from scaling.spec.shapes import resolve_model
+from scaling.spec.shapes import NoSuchSize, resolve_model
 from scaling.spec.training import TrainSettings, TrainSpec
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity, parse_quantity
@@ -157,8 +157,8 @@ def _buildable(
         target = round(parse_quantity(format_quantity(start * _STEP**step)))
         try:
             model = resolve_model(plan.model, vocab_size, target, plan.code_folder)
-        except UserError as error:
-            problem = problem if step else str(error)
+        except NoSuchSize as error:
+            problem = problem if step else str(error).removeprefix("grid.params: ")
             continue
         if _size(model, decision) <= decision.limits.max_params:
             return target, model

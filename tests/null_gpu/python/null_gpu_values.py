@@ -20,7 +20,13 @@ NEED_NO_VALUES = (
     *("empty", "resize", "_resize", "set_", "record_stream", "_local_scalar", "is_", "_fused_sdp"),
     *("_pin", "_assert", "_efficientzero"),
 )
-SIZED_BY_VALUES = torch.ops.aten.nonzero.default, torch.ops.aten.masked_select.default
+ONLY_ON_THE_CPU = (
+    # Their CUDA host code reads a size that no kernel has written.
+    torch.ops.aten.nonzero.default,
+    torch.ops.aten.masked_select.default,
+    # Its CUDA host code puts a number on the GPU, which the dispatcher cannot hand to Python.
+    torch.ops.aten.pow.Scalar,
+)
 CPU = torch.device("cpu")
 
 _library = torch.library.Library("aten", "IMPL")
@@ -101,8 +107,9 @@ def _with_values(operator, cuda_kernel):
             else value
             for value, tensor in zip(given, takes_tensor, strict=False)
         ]
-        if operator in SIZED_BY_VALUES:  # Its CUDA host code would read a size that nothing wrote.
-            return operator(*tree_map(_on_host, arguments), **options).to(arguments[0].device)
+        if operator in ONLY_ON_THE_CPU:
+            values = operator(*tree_map(_on_host, arguments), **options)
+            return values.to(_tensors(arguments)[0].device)
         with _no_values() as nested:
             results = cuda_kernel.call_boxed(keys, *arguments, **options)
             if nested:
