@@ -24,8 +24,10 @@ _NAMED = 6
 _FAR = 100
 
 
-def diagnose(fit: Fit, trials: pd.DataFrame) -> list[str]:
-    """`trials` are the runs with those that lost a tuning."""
+def diagnose(fit: Fit, trials: pd.DataFrame, x: str | None = None) -> list[str]:
+    """`trials` are the runs with those that lost a tuning; `x` is a law's only variable."""
+    if x:
+        return [*_left_out(fit), *_other_variables(fit.runs, x), *_backtest(fit)]
     found = [*_left_out(fit), *_checkpoints(fit), *_repeats(fit), *_tuning_edges(trials)]
     if fit.refusal:
         found.append(f"No recommendation: {fit.refusal}.")
@@ -106,6 +108,17 @@ def _replicates(runs: pd.DataFrame) -> Iterator[str]:
         yield (
             f"Runs of the same size and budget differ by {spreads.median():.1%}, which is much for"
             " seeds. If they mix corpora or variants, keep those apart with --group-column."
+        )
+
+
+def _other_variables(runs: pd.DataFrame, x: str) -> Iterator[str]:
+    """A law in one variable takes whatever else differs between the runs for noise."""
+    spreads = np.log(runs["loss"]).groupby(runs[x]).std().dropna()
+    if len(spreads) > 1 and spreads.median() > 0.02:
+        yield (
+            f"Runs with the same {x} differ by {spreads.median():.1%}, which is much for seeds."
+            " If something else differs too, fix it with --where, or fit its values apart with"
+            " --group-column."
         )
 
 

@@ -34,6 +34,7 @@ _OPTIONS = {
     "where": ("COLUMN=VALUE", "Keep only these rows; also !=, <, <=, > and >=. Repeatable."),
     "count": ("KIND", "Which parameters to count: params, nonembedding or total."),
     "sheet": ("NAME", "The sheet of an Excel file."),
+    "x": ("COLUMN", "Fit a law in this one column, in place of params and tokens."),
 }
 
 with_table_options = as_flags("options", TableOptions, {"Reading SOURCE": _OPTIONS}, {"where"})

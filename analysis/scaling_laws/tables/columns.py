@@ -1,7 +1,7 @@
 """Which column is which."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from scaling_base.errors import UserError, suggest
@@ -43,6 +43,11 @@ ROLES = {role: names.split() for role, names in _NAMES.items()}
 SIZES = ("params", "params_nonembedding", "params_total", "params_encoder", "params_decoder")
 AMOUNTS = (*SIZES, "tokens", "flops", "unique_tokens")
 
+# A sweep folder's table has all of these columns, and is known by them.
+SWEEP_COLUMNS = {"run", "state", "params", "tokens", "flops", "loss", "measure", "byte_measure"}
+# A sweep's table fills none of these roles, so a column of such a name is a user's setting.
+NOT_IN_SWEEPS = ("step", "final", "diverged")
+
 # Runs that differ in one of these follow different laws.
 GROUPINGS = {
     *("group", "dataset", "data", "corpus", "mix", "mixture", "data_mix", "tokenizer", "recipe"),
@@ -66,6 +71,11 @@ def plain(name: str) -> str:
     """`Model Size`, `modelSize` and `model-size` are all `model_size`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", name)
     return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
+
+
+def is_sweep_table(columns: Iterable[str]) -> bool:
+    """Whether a sweep folder gave the table, so that its columns have their exact names."""
+    return set(columns) >= SWEEP_COLUMNS
 
 
 def split_unit(name: str) -> tuple[str, float]:

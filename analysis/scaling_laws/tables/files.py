@@ -105,6 +105,7 @@ def _as_header(row: Sequence[Any], options: TableOptions) -> tuple[int, int]:
         options.tokens_column,
         options.flops_column,
         options.loss_column,
+        options.x,
     )
     found = {plain(word) for word in words} & {plain(name) for name in asked if name}
     return (len(found) + recognised(words) if len(words) > 1 else 0), len(words)

@@ -19,3 +19,5 @@ class TableOptions:
     count: str | None = None
     """Which parameters to count: `params`, `nonembedding` or `total`."""
     sheet: str | None = None
+    x: str | None = None
+    """The one variable of the law. The table then needs only this column and a loss."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from scaling_base.quantities import format_quantity
 from scaling_laws.arrays import levels
-from scaling_laws.design.identifiability import identifies_allocation
+from scaling_laws.design.identifiability import FEWEST_LEVELS, identifies_allocation
 
 CHECKPOINT = "a mid-run checkpoint"
 UNTUNED = "another learning rate or batch did better"
@@ -26,10 +26,13 @@ _SAME_BUDGET = 0.03
 _DIVERGED_ABOVE = 1.5
 
 
-def reasons_to_leave_out(rows: pd.DataFrame, loss_name: str, inputs: Collection[str]) -> pd.Series:
+def reasons_to_leave_out(
+    rows: pd.DataFrame, loss_name: str, inputs: Collection[str], x: str | None = None
+) -> pd.Series:
     """For each row, why it is not fitted; empty for those that are.
 
     Runs that differ in one of a law's `inputs` are different models, not trials of one.
+    For a law in `x` alone, a row needs no params, tokens or flops.
     """
     reasons = pd.Series("", rows.index, dtype=object)
 
@@ -46,15 +49,16 @@ def reasons_to_leave_out(rows: pd.DataFrame, loss_name: str, inputs: Collection[
         mark(rows["diverged"], DIVERGED)
     mark(rows["loss"].isna(), "no loss: it is blank, NaN or text")
     mark(np.isinf(rows["loss"]), DIVERGED)
-    for column in ("loss", "params", "tokens", "flops"):
+    for column in ("loss", x) if x else ("loss", "params", "tokens", "flops"):
         mark(
             ~(np.isfinite(rows[column]) & (rows[column] > 0)), f"{column} is not a positive number"
         )
     if "held_out" in rows:
         mark(rows["held_out"], HELD_OUT)
-    mark(_checkpoints(rows[reasons == ""], loss_name), CHECKPOINT)
-    mark(_diverged(rows[reasons == ""]), DIVERGED)
-    mark(untuned(rows[reasons == ""], inputs), UNTUNED)
+    mark(_checkpoints(rows[reasons == ""], loss_name, x), CHECKPOINT)
+    if not x:
+        mark(_diverged(rows[reasons == ""]), DIVERGED)
+    mark(untuned(rows[reasons == ""], [*inputs, x] if x else inputs), UNTUNED)
     return reasons
 
 
@@ -74,27 +78,41 @@ def _cells(runs: pd.DataFrame, inputs: Collection[str]) -> pd.Series:
     # Tokens and FLOPs differ a little within one budget, so its level stands for both.
     columns = dict.fromkeys(c for c in (*_SHAPE, *inputs) if c not in ("tokens", "flops"))
     keys = [runs[column] for column in columns if column in runs]
-    budget = pd.Series(levels(runs["tokens"], _SAME_BUDGET), runs.index)
+    budget = _levels(runs["tokens"], _SAME_BUDGET)
+    if budget.eq(-1).all():
+        keys.append(runs["flops"])
     return budget.groupby([*keys, budget], dropna=False).ngroup()
 
 
+def _levels(amounts: pd.Series, tolerance: float) -> pd.Series:
+    """Numbers the distinct levels of the amounts, with -1 for those that are not known."""
+    known = amounts[amounts > 0]
+    found = pd.Series(levels(known, tolerance), known.index)
+    return found.reindex(amounts.index, fill_value=-1)
+
+
 def describe_run(run: pd.Series) -> str:
+    if not (run["params"] > 0 and run["tokens"] > 0):
+        return str(run["run"])
     size, tokens = format_quantity(run["params"]), format_quantity(run["tokens"])
     return f"{run['run']} ({size} params, {tokens} tokens)"
 
 
-def earlier_in_run(runs: pd.DataFrame) -> pd.Series:
-    """Rows whose run appears again with more tokens."""
+def earlier_in_run(runs: pd.DataFrame, progress: str = "tokens") -> pd.Series:
+    """Rows whose run appears again with more `progress`."""
     keys = [runs[column] for column in ("run", "seed") if column in runs]
-    size = pd.Series(levels(runs["params"], 0.01), runs.index)
-    return runs["tokens"] < runs["tokens"].groupby([*keys, size], dropna=False).transform("max")
+    size = _levels(runs["params"], 0.01)
+    return runs[progress] < runs[progress].groupby([*keys, size], dropna=False).transform("max")
 
 
-def _checkpoints(runs: pd.DataFrame, loss_name: str) -> pd.Series:
+def _checkpoints(runs: pd.DataFrame, loss_name: str, x: str | None) -> pd.Series:
     """Checkpoints are left out when there are finished runs to fit instead."""
     if "final" in runs:
         return ~runs["final"] & bool(runs["final"].any())
     if "step" in runs and "final" not in loss_name.lower():
+        if x:
+            earlier = earlier_in_run(runs, "step")
+            return earlier & (runs.loc[~earlier, x].nunique() >= FEWEST_LEVELS)
         earlier = earlier_in_run(runs)
         return earlier & (identifies_allocation(runs[~earlier]))
     return pd.Series(False, runs.index)

@@ -13,7 +13,7 @@ from scaling_laws.tables import columns as names
 from scaling_laws.tables.chart_export import is_chart_export, unpivot
 from scaling_laws.tables.conditions import matching
 from scaling_laws.tables.files import numbered, read_cells, with_distinct_names
-from scaling_laws.tables.groups import group_labels, grouping_columns
+from scaling_laws.tables.groups import group_labels, grouping_columns, without_setting
 from scaling_laws.tables.numbers import flags, numbers, table_mark, texts
 from scaling_laws.tables.options import TableOptions
 
@@ -35,6 +35,8 @@ class Table:
     derived: str | None = None
     """Which of params, tokens and flops was worked out from the other two."""
     curves: pd.DataFrame | None = None
+    x: str | None = None
+    """The column of `rows` that `TableOptions.x` names. Params, tokens and flops may be NaN."""
 
 
 def read_table(source: TableSource, options: TableOptions | None = None) -> Table:
@@ -70,7 +72,8 @@ def read_points(source: TableSource, options: TableOptions, cost: Cost) -> pd.Da
         mark = table_mark(cells[losses[0]]) if losses else "."
         points = _values(cells, roles, mark, np.ones(len(cells), bool))
         _complete(points, options, cost)
-        for role in ("params", "tokens"):
+        x = _read_x(cells, points, roles, options, mark, np.ones(len(cells), bool))
+        for role in [x] if x else ["params", "tokens"]:
             if len(bad := points.index[~(np.isfinite(points[role]) & (points[role] > 0))]):
                 raise UserError(f"row {bad[0]} has no positive {role}")
         if "group" in present:
@@ -97,11 +100,14 @@ def _standardise(cells: pd.DataFrame, options: TableOptions) -> Table:
 
     rows = _values(cells, roles, mark, np.isfinite(loss))
     count, derived = _complete(rows, options, Cost())
+    x = _read_x(cells, rows, roles, options, mark, np.isfinite(loss))
     unnamed = [f"row {line}" for line in lines]
     rows["run"] = [name or row for name, row in zip(rows.get("run", unnamed), unnamed, strict=True)]
     rows, cells = rows.reset_index(drop=True), cells.reset_index(drop=True)
     rows["loss"] = loss
-    apart, pooled = grouping_columns(cells, rows, loss_column, options.group_column)
+    if x and names.is_sweep_table(cells.columns) and "group" in cells:
+        cells["group"] = without_setting(cells["group"], x)
+    apart, pooled = grouping_columns(cells, rows, loss_column, options.group_column, x)
     notes += pooled
     rows["group"] = group_labels(cells[apart], rows["loss"].notna(), options.group_column)
     if options.where:
@@ -112,6 +118,9 @@ def _standardise(cells: pd.DataFrame, options: TableOptions) -> Table:
         rows = rows.assign(
             group=group_labels(cells[apart], rows["loss"].notna(), options.group_column)
         )
+    if names.is_sweep_table(cells.columns):
+        settings = [name for name in names.NOT_IN_SWEEPS if name != x]
+        cells = cells.rename(columns={name: f"{name} (setting)" for name in settings})
     others = [
         _plainest(cells[column], mark)
         for column in cells.columns
@@ -123,7 +132,7 @@ def _standardise(cells: pd.DataFrame, options: TableOptions) -> Table:
     rows = pd.concat([rows[first], rows.drop(columns=first), *others], axis=1).copy()
     named_count = options.params_column if count == "params" else None
     return Table(
-        rows.reset_index(drop=True), named_count or count, loss_column, tuple(notes), derived
+        rows.reset_index(drop=True), named_count or count, loss_column, tuple(notes), derived, x=x
     )
 
 
@@ -137,7 +146,12 @@ def _roles(cells: pd.DataFrame, options: TableOptions) -> dict[str, str]:
     }
     unclaimed = [column for column in columns if column not in roles.values()]
     for role in names.ROLES:
-        found = [] if role in roles else names.candidates(unclaimed, role)
+        if role in roles:
+            continue
+        if names.is_sweep_table(columns):
+            found = [role] if role in unclaimed and role not in names.NOT_IN_SWEEPS else []
+        else:
+            found = names.candidates(unclaimed, role)
         found += [f"{name} (2)" for name in found if f"{name} (2)" in columns]
         if role in _SCALES and any(not cells[name].equals(cells[found[0]]) for name in found[1:]):
             raise UserError(
@@ -146,7 +160,7 @@ def _roles(cells: pd.DataFrame, options: TableOptions) -> dict[str, str]:
         if found:
             roles[role] = found[0]
     sized = roles.keys() & _COUNTS.values()
-    if bool(sized) + ("tokens" in roles) + ("flops" in roles) < 2:
+    if bool(sized) + ("tokens" in roles) + ("flops" in roles) < 2 and not options.x:
         missing = [
             role for role in _SCALES if role not in roles and not (role == "params" and sized)
         ]
@@ -162,6 +176,8 @@ def _loss_column(cells: pd.DataFrame, options: TableOptions, notes: list[str]) -
     columns = list(cells.columns)
     if options.loss_column:
         return names.named(columns, options.loss_column, "--loss-column")
+    if names.is_sweep_table(columns):
+        return "loss"
     found = names.loss_candidates(columns)
     found += [f"{name} (2)" for name in found if f"{name} (2)" in {*columns} - {*found}]
     if not found:
@@ -202,6 +218,33 @@ def _values(
             if np.isfinite(values).any() or role in _SCALES:
                 rows[role] = values * _unit(cells[column], role)
     return rows
+
+
+def _read_x(
+    cells: pd.DataFrame,
+    rows: pd.DataFrame,
+    roles: dict[str, str],
+    options: TableOptions,
+    mark: str,
+    needed: np.ndarray,
+) -> str | None:
+    """Adds the column of `--x` to the rows, and gives its name there."""
+    if not options.x:
+        return None
+    stems = {names.split_unit(column)[0]: column for column in cells.columns}
+    known = [role for role in rows.select_dtypes("number").columns if rows[role].notna().any()]
+    column = names.named([*cells.columns, *known, *stems], options.x, "--x")
+    if column not in cells and column not in known:
+        column = stems[column]
+    if role := next((role for role in known if column == roles.get(role, role)), None):
+        return role
+    if column in known:
+        return column
+    stem, unit = names.split_unit(column)
+    name = column if unit == 1 else stem
+    rows[name] = _values(cells, {"tokens": column}, mark, needed)["tokens"]
+    roles[name] = column
+    return name
 
 
 def _unit(column: pd.Series, role: str) -> float:
