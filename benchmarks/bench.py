@@ -19,7 +19,8 @@ from scaling.launch.cancelling import cancel
 from scaling.launch.profile import local_gpus
 from scaling.launch.progress import wait
 from scaling.launch.submission import submit
-from scaling.sweep.folder import Json, SweepFolder
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Json, Stored
 from scaling_base.layout import format_table
 
 GPT2_VOCABULARY = 50_257
@@ -109,10 +110,10 @@ def finished(folder: SweepFolder, state: str = "done") -> list[Json]:
     return rows
 
 
-def trunk_note(folder: SweepFolder, note: str) -> Json:
+def trunk_note(folder: SweepFolder, kind: type[Stored]) -> Json:
     """Of a sweep that has one trunk."""
     (name,) = folder.names_in("trunks")
-    return folder.trunk(name).read(note)
+    return dict(folder.trunk(name).read(kind) or {})
 
 
 def without_gpus() -> Any:

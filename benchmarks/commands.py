@@ -23,8 +23,9 @@ import pandas as pd
 import yaml
 
 import scaling
-from scaling.launch.submission import _store
-from scaling.sweep.folder import StoredRun, SweepFolder
+from scaling.launch.backends.local import LocalBackend
+from scaling.sweep.store.folder import StoredRun, SweepFolder
+from scaling.sweep.store.records import Result, Score
 
 GRIDS = {"small": (4, 3, 1), "usual": (10, 10, 5), "ten times": (25, 20, 10)}
 """Sizes, budgets and seeds."""
@@ -83,11 +84,12 @@ def made_up_loss(params: float, tokens: float) -> float:
 def finished_runs(name: str, **sweep: object) -> Iterator[StoredRun]:
     """Writes NAME.yaml, and its runs in the folder NAME."""
     Path(f"{name}.yaml").write_text(yaml.safe_dump({"name": name, **sweep}))
-    folder = SweepFolder.create(Path(name), name)
-    for planned in scaling.plan(f"{name}.yaml").plan.runs:
-        _store(folder, planned, {"sweep_file": f"{name}.yaml"})
-        run, row = folder.run(planned.name), planned.row
-        run.finish({"state": "done", "loss": made_up_loss(row["params"], row["tokens"])})
+    with patch.object(LocalBackend, "start"):
+        submitted = scaling.submit(f"{name}.yaml", name).submitted
+    for run in map(SweepFolder.open(name).run, submitted):
+        row = run.description.row
+        run.save_score(row.measure, Score(loss=made_up_loss(row.params, row.tokens)))
+        run.finish(Result(state="done"))
         yield run
 
 
@@ -103,9 +105,9 @@ def write_sweep(sizes: int, budgets: int, seeds: int) -> None:
         "seed": list(range(seeds)),
     }
     for run in finished_runs("sweep", data="web", grid=grid):
-        row, steps = run.description["row"], run.description["steps"]
-        curve = np.outer(np.geomspace(0.01, 1, 100), [steps, row["tokens"], row["flops"]]).round()
-        run.write_curve([*point, made_up_loss(row["params"], point[1])] for point in curve.tolist())
+        row, steps = run.description.row, run.description.steps
+        curve = np.outer(np.geomspace(0.01, 1, 100), [steps, row.tokens, row.flops]).round()
+        run.write_curve([*point, made_up_loss(row.params, point[1])] for point in curve.tolist())
 
 
 def write_tables(sizes: int, budgets: int, seeds: int) -> None:

@@ -19,11 +19,12 @@ from typing import Any
 from bench import Bench, finished, run, trunk_note
 
 from scaling.data.prepare import prepare_data, standard_library_files
-from scaling.sweep.folder import Json, SweepFolder
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Json, Memory
 
 BF16_TOLERANCE = 0.01
 REPEAT_TOLERANCE = 0.002
-"""A GPU adds some gradients in no fixed order, so even the same run does not repeat exactly."""
+"""A GPU adds some gradients in no fixed task, so even the same run does not repeat exactly."""
 
 
 def short_runs(bench: Bench, steps: list[int], precision: str = "bf16", **keys: Any) -> Path:
@@ -93,7 +94,7 @@ def recovery(bench: Bench) -> None:
     greedy = bench.sweep(**wide, resources={"micro_batch": examples})
     with little_memory(bench), bench.training(greedy) as folder:
         squeezed = finished(folder)
-    micro_batch = trunk_note(folder, "memory").get("micro_batch", examples)
+    micro_batch = trunk_note(folder, Memory).get("micro_batch", examples)
     bench.check(
         f"out of memory at {examples} examples, done at {micro_batch}", micro_batch < examples
     )

@@ -13,10 +13,10 @@ from bench import GPT2_VOCABULARY, Bench, run, show
 from timing import LLAMA
 
 from scaling.launch.planning import estimate
-from scaling.spec.memory import peak_bytes
-from scaling.spec.placement import Placement
+from scaling.spec.cost.memory import peak_bytes
+from scaling.spec.cost.placement import Placement
 from scaling.spec.run import RunSpec
-from scaling.sweep.folder import Json
+from scaling.sweep.store.records import Json
 from tests.null_gpu.measure import Measured, count, in_new_process, measure
 
 LLAMA3_VOCABULARY = 128_256

@@ -14,7 +14,7 @@ from scaling.data.prepare import prepare_data
 from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import wait
 from scaling.launch.submission import submit
-from scaling.sweep.tables import runs_table
+from scaling.sweep.store.tables import runs_table
 
 SIZES = ["15K", "35K", "80K"]
 # Factors on the default rate and batch: each alone, and both together, which is the valley's way.

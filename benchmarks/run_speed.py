@@ -22,10 +22,10 @@ from scaling.data.batches import training_batches
 from scaling.demo import GRID, VOCABULARY
 from scaling.launch.planning.estimate import plan
 from scaling.launch.usage import spent_gpu_hours
+from scaling.spec.cost.placement import Placement
 from scaling.spec.counts import training_flops
-from scaling.spec.placement import Placement
 from scaling.spec.run import RunSpec
-from scaling.sweep.folder import Json
+from scaling.sweep.store.records import Json, Speed
 
 T5 = {"preset": "t5-small", "dropout": 0}
 BARE_SECONDS = 10
@@ -163,7 +163,7 @@ def against_bare_steps(bench: Bench, sweep: Path) -> None:
         arithmetic = bare.result() * (spec.train.steps - 1)
     with bench.training(sweep) as folder:
         (row,) = finished(folder)
-    speed = trunk_note(folder, "speed")
+    speed = trunk_note(folder, Speed)
     total = row["gpu_hours"] * 3600 - speed["startup_seconds"]
     parts = {
         "arithmetic": arithmetic,

@@ -9,6 +9,7 @@ demo-cpu    the demo's grid on two cores
 """
 
 import dataclasses
+import json
 import os
 import site
 import sys
@@ -24,7 +25,7 @@ from scaling.data.prepare import prepare_data, standard_library_files
 from scaling.demo import GRID, VOCABULARY
 from scaling.launch.planning.estimate import Estimate, plan
 from scaling.launch.usage import spent_gpu_hours
-from scaling.sweep.folder import read_json, write_json
+from scaling_base.files import write_atomically
 
 SIZES, TINY_SIZES = ["5M", "11M", "25M", "55M", "124M"], ["15K"]
 TOKENS_PER_PARAM = [2.5, 5, 10, 20, 40]
@@ -36,8 +37,12 @@ def costs_file(bench: Bench) -> Path:
     return Path("runs", bench.pick("sweep-costs.json", "sweep-costs-tiny.json"))
 
 
+def known_costs(bench: Bench) -> dict[str, dict]:
+    return json.loads(file.read_text()) if (file := costs_file(bench)).exists() else {}
+
+
 def costs(bench: Bench) -> None:
-    began, known = time.monotonic(), read_json(costs_file(bench))
+    began, known = time.monotonic(), known_costs(bench)
     for size in [size for size in bench.pick(SIZES, TINY_SIZES) if size not in known]:
         if time.monotonic() - began > LAST_START_SECONDS:
             print(f"Run this again, with {costs_file(bench)} in place, to go on from {size}")
@@ -52,7 +57,7 @@ def costs(bench: Bench) -> None:
             "eager": timing.baseline(sweep(), compiled=False),
         }
         known[size] = {side: dataclasses.asdict(spent) for side, spent in sides.items()}
-        write_json(costs_file(bench), known)
+        write_atomically(costs_file(bench), json.dumps(known))
         rows = [{"seconds": f"{size}, {side}"} | spent for side, spent in known[size].items()]
         seconds = dict.fromkeys(["start", "first_run", "each_run", "score", "save"], ".2f")
         show(rows, seconds="", **seconds, step=".5f", loss=".4f")
@@ -62,7 +67,7 @@ def costs(bench: Bench) -> None:
 def project(estimate: Estimate, known: dict[str, dict]) -> list[dict]:
     """Seconds for each size, from a cold cache. The baseline compiles where that is faster."""
     rows, every = [], estimate.plan.sweep.resources.checkpoint_every
-    by_size = sorted(estimate.trunks, key=lambda placed: placed.trunk.runs[0].row["params"])
+    by_size = sorted(estimate.trunks, key=lambda placed: placed.trunk.runs[0].row.params)
     for size, placed in zip(estimate.plan.sweep.grid["params"], by_size, strict=True):
         runs = placed.trunk.runs
         alone = {
@@ -77,7 +82,7 @@ def project(estimate: Estimate, known: dict[str, dict]) -> list[dict]:
 
 
 def projection(bench: Bench) -> None:
-    sizes, known = bench.pick(SIZES, TINY_SIZES), read_json(costs_file(bench))
+    sizes, known = bench.pick(SIZES, TINY_SIZES), known_costs(bench)
     if missing := [size for size in sizes if size not in known]:
         sys.exit(f"{costs_file(bench)} lacks {', '.join(missing)}; run the part `costs`")
 
@@ -155,7 +160,7 @@ def demo_cpu(bench: Bench) -> None:
     ours = time.monotonic() - began
 
     estimate = plan(sweep)
-    by_size = sorted(estimate.trunks, key=lambda placed: placed.trunk.runs[0].row["params"])
+    by_size = sorted(estimate.trunks, key=lambda placed: placed.trunk.runs[0].row.params)
     theirs, their_runs = timing.baseline_runs(by_size, compiled=False, workers=2)
     for row, other in zip(rows, their_runs, strict=True):
         row["baseline_loss"] = other["loss"]

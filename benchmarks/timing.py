@@ -14,7 +14,7 @@ from bench import Bench, finished, trunk_note
 from scaling.launch.planning.estimate import PlacedTrunk, plan
 from scaling.launch.usage import spent_gpu_hours
 from scaling.spec.run import RunSpec
-from scaling.sweep.folder import Json
+from scaling.sweep.store.records import Json, Speed
 
 LLAMA = {"qk_norm": False}
 """Our default model without the one thing that Llama lacks."""
@@ -56,7 +56,7 @@ def probe(bench: Bench, model: Json, params: str, **keys: Any) -> Callable[[], P
     """Writes, each time it is called, two short runs of a model at its default batch."""
     keys |= {"data": bench.wide_text(), "model": {"context": bench.pick(1024, 32)} | model}
     (trunk,) = plan(bench.sweep(**keys, grid={"params": params, "tokens_per_param": 5})).trunks
-    batch = trunk.trunk.runs[0].row["batch_tokens"]
+    batch = trunk.trunk.runs[0].row.batch_tokens
     steps = bench.pick(min(max(16, int(PROBE_FLOPS / trunk.trunk.flops_per_step)), 600), 40)
     train = {"lr": 6e-4, "batch_tokens": batch, "warmup_tokens": steps // 4 * batch}
     grid = {"params": params, "tokens": [steps // 2 * batch, steps * batch]}
@@ -71,7 +71,7 @@ def ours(bench: Bench, sweep: Path) -> Costs:
     for run, row in zip(placed.trunk.runs, rows, strict=True):
         runs.append(row | {"steps": run.steps - reached, "seconds": row["gpu_hours"] * 3600})
         reached = run.branch_step
-    return Costs.of(spent_gpu_hours(folder) * 3600, runs, trunk_note(folder, "speed"))
+    return Costs.of(spent_gpu_hours(folder) * 3600, runs, trunk_note(folder, Speed))
 
 
 def baseline(sweep: Path, compiled: bool) -> Costs:

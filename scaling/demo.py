@@ -16,7 +16,7 @@ from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import wait
 from scaling.launch.submission import Submission, require_training, submit
 from scaling.spec.record import digest
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 from scaling_base.errors import UserError
 from scaling_base.files import write_atomically
 from scaling_base.quantities import format_quantity as amount

@@ -13,7 +13,7 @@ from hypothesis import settings
 
 from scaling.data.prepare import prepare_data, standard_library_files
 from scaling.launch.cancelling import cancel
-from scaling.sweep.folder import is_sweep_folder
+from scaling.sweep.store.folder import is_sweep_folder
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 # Expected values are the CPU's, whatever else the machine has.

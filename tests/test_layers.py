@@ -17,7 +17,8 @@ MAY_IMPORT = {
     "model": {"spec"},
     "data": {"spec"},
     "sweep": {"spec"},
-    "train": {"spec", "model", "data", "sweep"},
+    "evaluate": {"spec", "data", "sweep"},
+    "train": {"spec", "model", "data", "sweep", "evaluate"},
     "infer": {"spec", "model", "data", "sweep"},
     "tracking": {"spec", "sweep"},
     "launch": {"spec", "data", "sweep", "train", "tracking"},
@@ -82,7 +83,8 @@ def test_no_imports_form_a_circle_among_the_modules_and_folders_of_a_folder(laye
                 if one != two:
                     graph[tuple(here[:depth])].add(tuple(there[:depth]))
                     break
-    assert list(TopologicalSorter(graph).static_order())  # A circle raises an error that names it.
+    TopologicalSorter(graph).prepare()  # A circle raises an error that names it.
+    assert graph or len(modules) <= 2
 
 
 def loaded_by(script):

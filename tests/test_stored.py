@@ -12,7 +12,7 @@ import scaling
 from scaling.cli.watching import describe
 from scaling.data.tokens.token_set import TokenSet, read_stored
 from scaling.infer.decoding import Decoding
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 from tests.launch import watch
 
 FINISHED, INTERRUPTED = "1.3K-3.84K-a3bc36d021", "1.3K-32K-f89c7dc284"
@@ -28,7 +28,10 @@ def stored(tmp_path):
 
 
 def test_the_sweep_file_and_token_set_give_the_same_run_names(stored):
-    assert scaling.plan(stored / "sweep.yaml").runs["run"].tolist() == [FINISHED, INTERRUPTED]
+    assert scaling.plan(stored / "sweep.yaml", out=stored / "sweep").runs["run"].tolist() == [
+        FINISHED,
+        INTERRUPTED,
+    ]
     tokens = read_stored(stored / "tokens/tokenset.json", TokenSet)
     assert 2 * tokens.train_tokens == (stored / "tokens/train.bin").stat().st_size
 
@@ -92,7 +95,6 @@ def test_a_damaged_file_is_named(stored, file, content):
     [
         ("result.json", lambda result: result.update(loss="3,1"), "loss: found '3,1'"),
         ("result.json", lambda result: result.update(state="Done"), "did you mean done"),
-        ("result.json", lambda result: result.pop("loss"), "loss: is missing"),
         ("run.json", lambda run: run["row"].pop("params"), "row.params: is missing"),
     ],
 )

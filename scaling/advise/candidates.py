@@ -5,24 +5,25 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from scaling.advise.recommend.blueprint import BYTE_VOCAB, USUAL_CONTEXT, USUAL_VOCAB
 from scaling.advise.sweep_files import home_of, inherited_settings, trainer_axes, untrusted
-from scaling.spec.data import DataSpec
 from scaling.spec.model import ModelSettings
 from scaling.spec.recipe import default_batch_tokens, default_lr
 from scaling.spec.shapes import resolve_model
 from scaling.spec.training import TrainSettings
 from scaling.sweep.design import budgets_for, candidate_of, is_typical
 from scaling.sweep.file import SweepFile
-from scaling.sweep.folder import Json, StoredRun, SweepFolder
 from scaling.sweep.grid import expand_points
-from scaling.sweep.resolve import PlannedRun, Resolver
+from scaling.sweep.resolve import Resolver
 from scaling.sweep.settings_file import read_settings, validate
-from scaling.sweep.variant import SIZES
+from scaling.sweep.store.earlier import EarlierRuns
+from scaling.sweep.store.folder import StoredRun, SweepFolder
+from scaling.sweep.store.records import Json, PlannedRun, Row
+from scaling.sweep.store.variant import SIZES
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 from scaling_laws.design.choosing import Candidate, Price, priced_candidate, rounded
@@ -95,25 +96,24 @@ def folder_candidates(
     """Old sizes go on from their own trunks. A new one is trained like the nearest old one."""
     runs = [folder.run(name) for name in known.sort_values(["params", "tokens"])["run"]]
     for run in () if trust_code else runs:
-        if custom := _custom_class(run):
+        if custom := run.description.settings.model.get("custom"):
             raise untrusted(custom, run)
-    fullest = max(reversed(runs), key=lambda run: _data(run).get("epoch_tokens", 0))
-    alike = [
-        run for run in runs if _data(run).get("fingerprint") == _data(fullest).get("fingerprint")
-    ]
-    longest = {run.description["row"]["params"]: run for run in alike}
+    fullest = max(reversed(runs), key=lambda run: _data(run)[0])
+    alike = [run for run in runs if _data(run) == _data(fullest)]
+    longest = {run.description.row.params: run for run in alike}
     patterns = list(longest.values())[-_MOST_OLD_SIZES:]
     settings, home = _shared_settings(patterns), home_of(fullest)
     sweep = validate(SweepFile, settings | {"name": folder.name})
-    precision = fullest.description["variant"]["precision"]
-    resolver = Resolver(sweep, home, lambda *_: validate(DataSpec, _data(fullest)), precision)
+    precision = fullest.description.variant["precision"]
+    data: Any = fullest.description.data
+    resolver = Resolver(sweep, home, lambda *_: data, precision, EarlierRuns(folder))
 
     def resolve(entry: Json) -> PlannedRun:
         return resolver.resolve(next(expand_points(sweep, [entry])))
 
-    on_trunk: dict[str, list[Json]] = {}
+    on_trunk: dict[str, list[PlannedRun]] = {}
     for run in runs:
-        on_trunk.setdefault(run.description["trunk"], []).append(run.description)
+        on_trunk.setdefault(run.description.trunk, []).append(run.description)
     options = {}  # By run, since two small sizes can give one shape.
     for size, model in _models(patterns, scope.sizes, settings, resolve):
         done = known.loc[(known["params"] / size - 1).abs() < 0.03, "tokens"].tolist()
@@ -121,43 +121,40 @@ def folder_candidates(
             with suppress(UserError):  # Too short for its warm-up, or too long for the data.
                 if is_typical(new := resolve(entry := model | {"tokens": tokens})):
                     row, old = new.row, on_trunk.get(new.trunk, [])
-                    saved = sorted(each["branch_step"] * row["batch_tokens"] for each in old)
-                    counted = row.get(fit.params_count) or row["params"]
-                    price = scope.price(counted, row["flops"] / row["tokens"])
+                    saved = sorted(each.branch_step * row.batch_tokens for each in old)
+                    counted = getattr(row, fit.params_count, None) or row.params
+                    price = scope.price(counted, row.flops / row.tokens)
                     bought = candidate_of(new, price, saved)._replace(params=counted)
                     options[new.name] = NewRun(bought, entry, bool(saved))
     fresh = [option for name, option in options.items() if not folder.run(name).result()]
     return Candidates(fresh, settings, home if sweep.command or sweep.model.custom else None)
 
 
-def _custom_class(run: StoredRun) -> str | None:
-    return validate(ModelSettings, run.description["settings"]["model"]).custom
-
-
 def _unlike(values: list[float], old: list[float]) -> list[float]:
     return [new for new in values if all(abs(math.log(new / each)) > _SAME_WITHIN for each in old)]
 
 
-def _data(run: StoredRun) -> Json:
-    return (run.description["spec"] or {}).get("data", {})
+def _data(run: StoredRun) -> tuple[int, str]:
+    data = run.description.data
+    return (data.epoch_tokens, data.fingerprint) if data else (0, "")
 
 
 def _shared_settings(patterns: list[StoredRun]) -> Json:
     largest = patterns[-1].description
-    settings = {key: value for key, value in largest["settings"].items() if key != "params"}
+    settings = largest.settings.model_dump(exclude={"params"}, exclude_none=True)
     for section in ("model", "train"):
-        others = [run.description["settings"][section] for run in patterns]
+        others = [getattr(run.description.settings, section) for run in patterns]
         settings[section] = {
             key: value
             for key, value in settings[section].items()
             if all(other.get(key) == value for other in others)
         }
-    if not largest["settings"].get("params"):
+    if not largest.settings.params:
         settings["model"] = {k: v for k, v in settings["model"].items() if k not in SIZES}
-    settings["train"] |= {"precision": largest["variant"]["precision"]}
+    settings["train"] |= {"precision": largest.variant["precision"]}
     settings |= inherited_settings(patterns[-1])
     with suppress(UserError):
-        first = read_settings(Path(largest["submitted"]["sweep_file"]), SweepFile)
+        first = read_settings(largest.submitted.sweep_file, SweepFile)
         kept = first.model_dump(mode="json", include={"resources", "wandb"}, exclude_defaults=True)
         for name in {"finish_within", "checkpoint_every", "hang_timeout"} & {
             *kept.get("resources", ())
@@ -169,11 +166,13 @@ def _shared_settings(patterns: list[StoredRun]) -> Json:
 
 def _entry(run: StoredRun, shared: Json) -> Json:
     """What a sweep file with the `shared` settings must add, to train this run's model again."""
-    settings = run.description["settings"]
-    entry = {"params": settings["params"]} if settings.get("params") else {}
+    settings = run.description.settings
+    entry = {"params": settings.params} if settings.params else {}
     for section in ("model", "train"):
         entry |= {
-            key: value for key, value in settings[section].items() if key not in shared[section]
+            key: value
+            for key, value in getattr(settings, section).items()
+            if key not in shared[section]
         }
     return entry | trainer_axes(run)
 
@@ -184,12 +183,12 @@ def _models(
     shared: Json,
     resolve: Callable[[Json], PlannedRun],
 ) -> Iterator[tuple[float, Json]]:
-    old = {run.description["row"]["params"]: _entry(run, shared) for run in patterns}
-    rows = [run.description["row"] for run in patterns]
+    old = {run.description.row.params: _entry(run, shared) for run in patterns}
+    rows = [run.description.row for run in patterns]
     yield from old.items()
     for size in _unlike(sizes, list(old)):
-        row = min(rows, key=lambda row: abs(math.log(row["params"] / size)))
-        nearest = old[row["params"]]
+        row = min(rows, key=lambda row: abs(math.log(row.params / size)))
+        nearest = old[row.params]
         # A learning rate or batch that the sweep set size by size goes on changing with size.
         scaled = _scaled(row, size)
         nearest = nearest | {name: scaled[name] for name in scaled.keys() & nearest.keys()}
@@ -201,11 +200,11 @@ def _models(
         with suppress(UserError):
             shape = resolve(free | {"params": size, "tokens_per_param": 5}).row
             sides = ["width"] if "aspect_ratio" in shared["model"] else ["width", "depth"]
-            yield size, free | {side: shape[side] for side in sides}
+            yield size, free | {side: getattr(shape, side) for side in sides}
 
 
-def _scaled(row: Json, size: float) -> Json:
+def _scaled(row: Row, size: float) -> Json:
     """A run's learning rate and batch, moved to another size as in the default recipe."""
-    rate, batch = (rule(size) / rule(row["params"]) for rule in (default_lr, default_batch_tokens))
+    rate, batch = (rule(size) / rule(row.params) for rule in (default_lr, default_batch_tokens))
     doublings = round(math.log2(batch))
-    return {"lr": rounded(row["lr"] * rate), "batch_tokens": row["batch_tokens"] * 2**doublings}
+    return {"lr": rounded(row.lr * rate), "batch_tokens": row.batch_tokens * 2**doublings}

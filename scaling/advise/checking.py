@@ -10,10 +10,11 @@ from pydantic import BaseModel
 from scaling.advise.recommend.run_file import FORECAST_VERSION
 from scaling.spec.record import Quantity
 from scaling.sweep.file import SweepFile
-from scaling.sweep.folder import Json, SweepFolder
 from scaling.sweep.grid import expand_points
 from scaling.sweep.settings_file import read_settings, validate
-from scaling.sweep.tables import run_rows
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Json
+from scaling.sweep.store.tables import run_rows
 from scaling_base.errors import UserError, errors_in, unknown_version
 from scaling_base.files import user_path
 from scaling_base.quantities import format_quantity, parse_quantity
@@ -114,10 +115,10 @@ def check(source: str | Path, loss: float | str | None = None) -> Check:
 
 
 def outcomes_in(folder: SweepFolder) -> list[Outcome]:
-    runs = [run for run in folder.runs() if run.description.get("forecast")]
+    runs = [run for run in folder.runs() if run.description.forecast]
     rows = run_rows(folder, runs, folder.queue())
     return [
-        _outcome(_forecast(run.description["forecast"], run.path), row)
+        _outcome(_forecast(run.description.forecast, run.path), row)
         for run, row in zip(runs, rows, strict=True)
     ]
 

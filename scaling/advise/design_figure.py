@@ -23,7 +23,7 @@ def save_design_figure(plan: Plan, path: Path | str) -> Path:
 def _draw(canvas: Canvas, plan: Plan) -> None:
     canvas.labels = {"tokens": "Training tokens", "params": "Parameters", "flops": "FLOPs"}
     axes, design = canvas.between("tokens", "params"), plan.sweep.design
-    runs = pd.DataFrame([run.row | {"trunk": run.trunk} for run in plan.runs])
+    runs = pd.DataFrame([dict(run.row) | {"trunk": run.trunk} for run in plan.runs])
     trunks = runs.groupby(["trunk", "params"])["tokens"].agg(["min", "max"]).reset_index()
     trunks = trunks[trunks["min"] < trunks["max"]].drop_duplicates(["params", "min", "max"])
     if len(trunks):
@@ -34,7 +34,7 @@ def _draw(canvas: Canvas, plan: Plan) -> None:
     axes.scatter(runs["tokens"], runs["params"], color=shades, edgecolors="white", zorder=3)
     sizes = [runs["params"].min(), runs["params"].max()]
     if design.target_flops:
-        largest = max(plan.runs, key=lambda run: run.row["flops"])
+        largest = max(plan.runs, key=lambda run: run.row.flops)
         optimum = target_of(design, design.target_flops, largest)
         axes.plot(optimum.tokens, optimum.params, "*", color=ORANGE, markersize=14, label="Target")
         sizes.append(optimum.params)

@@ -14,11 +14,11 @@ from scaling.advise.recommend.blueprint import sweep_folder
 from scaling.advise.recommend.machine import Machine, measured_speeds
 from scaling.advise.request import Request
 from scaling.advise.sweep_files import write_settings
+from scaling.spec.cost.speed import startup_seconds
 from scaling.sweep.design import sizes_for
 from scaling.sweep.file import USUAL_TOKENS_PER_PARAM, DesignSettings
-from scaling.sweep.folder import Json
 from scaling.sweep.settings_file import validate
-from scaling.sweep.speed import COMPILE_SECONDS, START_SECONDS
+from scaling.sweep.store.records import Json
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity as amount
 from scaling_laws.api import Source
@@ -174,11 +174,12 @@ def _pricing(
     hourly = 3600 * measured_speeds(fit.runs)
     if not gpu and set(fit.runs.get("gpu", ())) == {"cpu"} and len(hourly):
         return "CPU-hours", lambda size, flops_per_token: Price(
-            flops_per_token / float(np.interp(size, hourly.index, hourly)), START_SECONDS / 3600
+            flops_per_token / float(np.interp(size, hourly.index, hourly)),
+            startup_seconds(compiled=False) / 3600,
         )
     machine = Machine(fit.runs, Request(gpu_hours=gpu_hours, gpu=gpu))
     return f"{machine.gpu.name.upper()}-hours", lambda size, flops_per_token: Price(
-        flops_per_token / machine.flops_in(1, size), (START_SECONDS + COMPILE_SECONDS) / 3600
+        flops_per_token / machine.flops_in(1, size), startup_seconds(compiled=True) / 3600
     )
 
 

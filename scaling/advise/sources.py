@@ -45,10 +45,12 @@ def predict(source: Source, params: Any = None, tokens: Any = None, **choices: A
 
 
 def _sweep_table(source: Source, options: TableOptions) -> Table | None:
-    if not (isinstance(source, str | Path) and (folder := user_path(source)).is_dir()):
+    if not (
+        isinstance(source, str | Path) and ((folder := user_path(source)) / "sweep.json").is_file()
+    ):
         return None
     # Imported here, so that fitting a plain table does not wait for the sweep's settings.
-    from scaling.sweep.tables import curves_table, runs_table
+    from scaling.sweep.store.tables import curves_table, runs_table
 
     runs = runs_table(folder)
     with errors_in(source):

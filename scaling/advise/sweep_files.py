@@ -6,7 +6,8 @@ import yaml
 
 from scaling.spec.model import ModelSettings
 from scaling.spec.training import TrainSettings
-from scaling.sweep.folder import Json, StoredRun, SweepFolder
+from scaling.sweep.store.folder import StoredRun, SweepFolder
+from scaling.sweep.store.records import Json
 from scaling_base.errors import UserError
 from scaling_base.files import require_new, user_path, write_atomically
 
@@ -15,7 +16,7 @@ _OUR_AXES = {*ModelSettings.model_fields, *TrainSettings.model_fields, "objectiv
 
 def home_of(run: StoredRun) -> Path:
     """The folder of its sweep file, where the user's own code is looked for."""
-    return Path(run.description["submitted"]["sweep_file"]).parent
+    return run.description.submitted.sweep_file.parent
 
 
 def untrusted(custom: str, run: StoredRun) -> UserError:
@@ -42,10 +43,13 @@ def write_settings(path: str | Path, header: str, content: Json, home: Path | No
 
 
 def inherited_settings(run: StoredRun) -> Json:
-    """The run's own trainer, if it has one, and its sweep's cap on spending."""
+    """The run's own trainer and code, if it has any, and its sweep's cap on spending."""
     settings: Json = {}
-    if run.command:
-        settings |= {"command": list(run.command.arguments), "code": run.description["code"]}
+    old = run.description
+    if old.command:
+        settings["command"] = list(old.command.arguments)
+    if code := old.code[:-1] if old.settings.model.get("custom") and old.spec else old.code:
+        settings["code"] = list(map(str, code))
     if cap := SweepFolder(run.sweep).queue().max_gpu_hours:
         settings["max_gpu_hours"] = cap
     return settings
@@ -53,6 +57,6 @@ def inherited_settings(run: StoredRun) -> Json:
 
 def trainer_axes(run: StoredRun) -> Json:
     """Its values of the axes that only the user's trainer knows."""
-    values = run.command.values if run.command else {}
-    axes = (values.keys() & run.description["variant"].keys()) - _OUR_AXES
+    values = run.description.command.values if run.description.command else {}
+    axes = (values.keys() & run.description.variant.keys()) - _OUR_AXES
     return {axis: values[axis] for axis in sorted(axes)}

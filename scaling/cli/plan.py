@@ -45,7 +45,7 @@ def plan(
 def _drawing(estimate: "Estimate") -> str:
     from scaling.cli.drawing import draw_design
 
-    points = {(run.row["params"], run.row["tokens"]) for run in estimate.plan.runs}
+    points = {(run.row.params, run.row.tokens) for run in estimate.plan.runs}
     ratio = estimate.plan.sweep.design.tokens_per_param
     return draw_design(points, ratio) if len(points) > 1 else ""
 

@@ -32,9 +32,10 @@ def submit(
     if done.scripts and not as_json:
         typer.echo("\n".join(done.scripts))
     verb = "would submit" if dry_run else "submitted"
+    scored = f", and {len(done.to_score)} for scoring only," if done.to_score else ""
     note(
         f"{counted(len(done.runs), 'run')}: {done.finished} already finished, "
-        f"{verb} {len(done.submitted)} in {counted(done.jobs, 'job')}"
+        f"{verb} {len(done.submitted)}{scored} in {counted(done.jobs, 'job')}"
     )
     if wait and not dry_run:
         report["counts"] = finish(done, cancel_on_interrupt=cluster is None).counts

@@ -42,8 +42,17 @@ def describe_data(
         input_length, source_length = text.input_length, text.source_length
     mixture = training_mixture(corpus, sources, settings.unique_tokens)
 
-    scored = [_scored(name, split, objective, context) for name, split in corpus.validation.items()]
-    validation_tokens, measure, byte_measure = scored[0]
+    scored = {
+        name: _scored(name, split, objective, context) for name, split in corpus.validation.items()
+    }
+    validation_tokens, measure, byte_measure = scored.pop(next(iter(scored)))
+    others = {name: other for name, (_, other, _) in scored.items()}
+    training: dict[str, Any] = {
+        "version": BATCHES_VERSION,
+        "objective": objective,
+        "context": context,
+    }
+    training |= {"train": corpus.content, "in_use": mixture.in_use}
     epoch_tokens = tokens_in(mixture.capacity(1), sources)
     return DataSpec(
         settings=settings,
@@ -51,16 +60,10 @@ def describe_data(
         corpus=corpus.label,
         objective=objective,
         context=context,
-        fingerprint=digest(
-            {
-                "version": BATCHES_VERSION,
-                "objective": objective,
-                "context": context,
-                "train": corpus.content,
-                "in_use": mixture.in_use,
-                "validation": [measure, sorted(other for _, other, _ in scored[1:])],
-            }
-        ),
+        fingerprint=digest(training),
+        batches_version=BATCHES_VERSION,
+        scored_fingerprint=digest(training | {"validation": [measure, sorted(others.values())]}),
+        other_measures=tuple(others.items()),
         measure=measure,
         byte_measure=byte_measure,
         tokenizer=vocabulary.path,
@@ -80,7 +83,7 @@ def describe_data(
 def has_changed(data: DataSpec, family: str) -> bool:
     """Whether the files, as seen from here and now, are not those that were described."""
     now = describe_data(data.settings, family, data.objective, data.context)
-    return now.fingerprint != data.fingerprint
+    return not (data.trains_like(now) and data.is_scored_like(now))
 
 
 def _choose_objective(corpus: Corpus, family: str, objective: Objective | None) -> Objective:

@@ -14,7 +14,7 @@ from scaling.data.tokens.tokenizer import load_tokenizer
 from scaling.infer.architectures import find_architecture, to_transformers
 from scaling.infer.trained import Trained, load_run
 from scaling.spec.model import ModelSpec
-from scaling.sweep.folder import find_run
+from scaling.sweep.store.folder import find_run
 from scaling_base.errors import UserError
 from scaling_base.files import replacing, write_atomically
 

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from scaling.data.tokens.codec import Codec
 from scaling.infer.decoding import Sequences
 from scaling.model import build_model
-from scaling.spec.custom import fingerprint
+from scaling.spec.code import fingerprint_module
 from scaling.spec.data import DataSpec
 from scaling.spec.model import CustomSpec, ModelSpec
-from scaling.sweep.folder import StoredRun, find_run
+from scaling.sweep.store.folder import StoredRun, SweepFolder, find_run
 from scaling_base.errors import UserError
 
 
@@ -83,9 +83,15 @@ def load_run(path: Path, name: str | None = None, trust_code: bool = False) -> T
 def _frozen_code(run: StoredRun, custom: CustomSpec) -> Path:
     """The folder with the class as it was when the run trained."""
     package = custom.module.partition(".")[0]
-    for folder in (run.sweep / "code").glob("*"):
+    sweep, name = SweepFolder(run.sweep), run.description.frozen_code
+    own = [sweep.code(name)] if name else []
+    for folder in (
+        *own,
+        *sweep.code_copies(of_format_1=True),
+        *sweep.code_copies(of_format_1=False),
+    ):
         for source in (folder / package, folder / f"{package}.py"):
-            if source.exists() and fingerprint(source) == custom.fingerprint:
+            if source.exists() and fingerprint_module(source) == custom.fingerprint:
                 return folder
     raise UserError(
         f"{run.sweep / 'code'} no longer has {package} as it was when {run.name} trained; "

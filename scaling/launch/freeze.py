@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import scaling_base
-from scaling.sweep.command import files_under, fingerprint_files
-from scaling.sweep.folder import Json, SweepFolder
+from scaling.spec.code import files_under, fingerprint_files
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Provenance
 
 _BASE = Path(scaling_base.__file__).parent
 OUR_PACKAGES = (Path(__file__).parents[1], _BASE, _BASE.with_name("scaling_laws"))
 
 
 def code_name(user_code: Sequence[Path]) -> str:
-    return fingerprint_files([*OUR_PACKAGES, *user_code])
+    return f"{scaling_base.__version__}-{fingerprint_files([*OUR_PACKAGES, *user_code])}"
 
 
 def freeze_code(folder: SweepFolder, name: str, user_code: Sequence[Path]) -> None:
@@ -31,15 +32,15 @@ def freeze_code(folder: SweepFolder, name: str, user_code: Sequence[Path]) -> No
     scratch.rename(frozen)
 
 
-def provenance(sweep_file: Path) -> Json:
+def provenance(sweep_file: Path) -> Provenance:
     checkout = OUR_PACKAGES[0].parent
-    return {
-        "time": time.strftime("%FT%T%z"),
-        "scaling": scaling_base.__version__,
-        "scaling_commit": _commit(checkout) if (checkout / ".git").exists() else None,
-        "sweep_file": str(sweep_file),
-        "commit": _commit(sweep_file.parent),
-    }
+    return Provenance(
+        time=time.strftime("%FT%T%z"),
+        scaling=scaling_base.__version__,
+        scaling_commit=_commit(checkout) if (checkout / ".git").exists() else None,
+        sweep_file=sweep_file,
+        commit=_commit(sweep_file.parent),
+    )
 
 
 def _commit(folder: Path) -> str | None:

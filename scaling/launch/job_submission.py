@@ -4,8 +4,8 @@ import math
 
 from scaling.launch.backends.base import Backend, Job, JobRequest, OverLimit
 from scaling.launch.backends.jobs import will_look_for_work
-from scaling.sweep.folder import SweepFolder
-from scaling.sweep.queue import Queue
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.queue import Queue
 
 
 class JobSubmission:
@@ -47,9 +47,9 @@ class JobSubmission:
     def _shortfall(self, name: str) -> int:
         request, folder = self.requests[name], self.folder
         trunks = sum(
-            folder.has_work(folder.trunk(trunk), order)
-            for trunk, order in self.queue.orders.items()
-            if order.pool == name
+            folder.has_work(folder.trunk(trunk), task)
+            for trunk, task in self.queue.tasks.items()
+            if task.pool == name
         )
         workers = math.ceil(trunks / request.options.trunks_per_gpu)
         most = self.backend.most_jobs(request.pool, len(self.requests))
@@ -83,8 +83,8 @@ class JobSubmission:
                 key=lambda request: (request.gpus_per_trunk < 1, request.gpus_per_trunk),
             )
             moved = {"pool": heir.name}
-            orders = {
-                trunk: order.model_copy(update=moved) if order.pool in without_jobs else order
-                for trunk, order in self.queue.orders.items()
+            tasks = {
+                trunk: task.model_copy(update=moved) if task.pool in without_jobs else task
+                for trunk, task in self.queue.tasks.items()
             }
-            self.folder.save_queue(self.queue.model_copy(update={"orders": orders}))
+            self.folder.save_queue(self.queue.model_copy(update={"tasks": tasks}))

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 
 TAIL_BYTES = 200_000
 
@@ -24,9 +24,9 @@ def logs(sweep_folder: Path | str, run: str | None = None) -> list[Path]:
     folder = SweepFolder.open(sweep_folder)
     if run is None:
         return [*job_logs(folder), *sorted(folder.path.glob("trunks/*/train.log"))]
-    trunk = folder.trunk(folder.named_run(run).description["trunk"])
-    order = folder.queue().orders.get(trunk.name)
-    return sorted(trunk.path.glob("*.log")) or job_logs(folder, order.pool if order else "*")
+    trunk = folder.trunk(folder.named_run(run).description.trunk)
+    task = folder.queue().tasks.get(trunk.name)
+    return sorted(trunk.path.glob("*.log")) or job_logs(folder, task.pool if task else "*")
 
 
 def why_workers_ended(folder: SweepFolder, pool: str) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from scaling.spec.hardware import (
+from scaling.spec.cost.hardware import (
     ASSUMED_GPU,
     Gpu,
     find_gpu,

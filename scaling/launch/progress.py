@@ -13,10 +13,17 @@ from scaling.launch.backends.jobs import live_jobs
 from scaling.launch.backends.slurm import NoAnswer
 from scaling.launch.log_files import why_workers_ended
 from scaling.launch.usage import spent_gpu_hours
-from scaling.sweep.folder import Json, StoredRun, SweepFolder
 from scaling.sweep.plan import steps_to_train
-from scaling.sweep.queue import Queue
-from scaling.sweep.tables import curves_table, rows_to_table, run_rows, runs_table
+from scaling.sweep.store.folder import StoredRun, SweepFolder
+from scaling.sweep.store.queue import Queue
+from scaling.sweep.store.records import Json, Progress, Speed
+from scaling.sweep.store.tables import (
+    curves_table,
+    rows_to_table,
+    run_rows,
+    runs_table,
+    state_columns,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,27 +62,26 @@ def status(sweep_folder: Path | str) -> Status:
     folder = SweepFolder.open(sweep_folder)
     queue = folder.queue()
     runs = folder.runs()
-    # A finished sweep is read without the scheduler, and so on any machine.
-    unfinished = any(
-        folder.has_work(folder.trunk(name), order) for name, order in queue.orders.items()
-    )
-    on_slurm = any(pool.host is None for pool in queue.pools.values())
-    # Jobs before results: a job that ends in between has then left its results.
-    jobs = live_jobs(folder, queue) if unfinished or not on_slurm else []
     rows = run_rows(folder, runs, queue)
+    # A finished sweep is read without the scheduler, and so on any machine.
+    unfinished = any(row["state"] in ACTIVE for row in rows)
+    on_slurm = any(pool.host is None for pool in queue.pools.values())
+    jobs = live_jobs(folder, queue) if unfinished or not on_slurm else []
     waiting: dict[str, list[StoredRun]] = {}
     checks = {name: _PoolCheck(folder, name, jobs) for name in queue.pools}
     for run, row in zip(runs, rows, strict=True):
+        trunk = folder.trunk(run.description.trunk)
+        if row["state"] in ACTIVE:  # Again, since a job that has just ended has left its results.
+            row.pop("cause", None)
+            row |= state_columns(folder, run, queue)
         if row["state"] in ACTIVE:
-            trunk = folder.trunk(run.description["trunk"])
-            row |= checks[queue.orders[trunk.name].pool].correct(trunk.holder())
-        if row["state"] in ACTIVE:
+            row |= checks[queue.tasks[trunk.name].pool].correct(trunk.holder())
+        if row["state"] in ACTIVE and not run.result():
             waiting.setdefault(trunk.name, []).append(run)
-        if row["state"] == "running":
-            progress = trunk.read("progress")
+        if row["state"] == "running" and (progress := trunk.read(Progress)):
             row |= {
-                "progress": progress["step"] / run.description["steps"],
-                "training_loss": progress["loss"],
+                "progress": progress.step / run.description.steps,
+                "training_loss": progress.loss,
             }
     return Status(
         folder.name,
@@ -125,27 +131,25 @@ def _seconds_left(
     if not (waiting and workers):
         return None
     # A worker that shares its GPU holds several trunks.
-    workers |= Counter(queue.orders[name].pool for name in waiting if folder.trunk(name).holder())
+    workers |= Counter(queue.tasks[name].pool for name in waiting if folder.trunk(name).holder())
     speeds = {
-        name: speed["seconds_per_step"]
-        for name in queue.orders
-        if (speed := folder.trunk(name).read("speed"))
+        name: speed.seconds_per_step
+        for name in queue.tasks
+        if (speed := folder.trunk(name).read(Speed))
     }
     ratios = [
-        speed / queue.orders[name].estimated_seconds_per_step for name, speed in speeds.items()
+        speed / queue.tasks[name].estimated_seconds_per_step for name, speed in speeds.items()
     ]
     correction = statistics.median(ratios or [1])
     by_pool: dict[str, list[float]] = {}
     for name, runs in waiting.items():
-        order, progress = queue.orders[name], folder.trunk(name).read("progress")
-        branches = {
-            run.name: (run.description["branch_step"], run.description["steps"]) for run in runs
-        }
-        step = progress.get("step", 0)
-        branch = branches[progress["run"]][0] if progress.get("run") in branches else step
+        task, progress = queue.tasks[name], folder.trunk(name).read(Progress)
+        branches = {run.name: (run.description.branch_step, run.description.steps) for run in runs}
+        step = progress.step if progress else 0
+        branch = branches[progress.run][0] if progress and progress.run in branches else step
         steps = steps_to_train(list(branches.values()), min(step, branch)) - max(0, step - branch)
-        seconds = steps * speeds.get(name, correction * order.estimated_seconds_per_step)
-        by_pool.setdefault(order.pool, []).append(seconds)
+        seconds = steps * speeds.get(name, correction * task.estimated_seconds_per_step)
+        by_pool.setdefault(task.pool, []).append(seconds)
     return max(max(*times, sum(times) / max(1, workers[pool])) for pool, times in by_pool.items())
 
 

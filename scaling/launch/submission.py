@@ -17,10 +17,11 @@ from scaling.launch.planning.estimate import THREADED_ABOVE_PARAMS, Estimate, pl
 from scaling.launch.planning.placed_trunk import PlacedTrunk
 from scaling.launch.usage import spent_gpu_hours
 from scaling.spec.record import digest
-from scaling.sweep.folder import Json, SweepFolder, write_json
+from scaling.sweep.design import design_fingerprint
 from scaling.sweep.plan import Trunk, steps_to_train
-from scaling.sweep.queue import Order, Pool, Queue, WorkerOptions
-from scaling.sweep.resolve import PlannedRun
+from scaling.sweep.store.folder import StoredRun, SweepFolder, write_record
+from scaling.sweep.store.queue import Pool, Queue, Task, WorkerOptions
+from scaling.sweep.store.records import Description, PlannedRun, Progress, Provenance
 from scaling_base.errors import UserError, require
 from scaling_base.files import replacing
 
@@ -35,6 +36,8 @@ class Submission:
     """All that the sweep file asks for."""
     submitted: list[str] = field(default_factory=list)
     """Those that were missing, and not already in the queue."""
+    to_score: list[str] = field(default_factory=list)
+    """Those that are trained, and were submitted only for a validation set that they lack."""
     finished: int = 0
     jobs: int = 0
     scripts: list[str] = field(default_factory=list)
@@ -73,14 +76,16 @@ class _Submitter:
         self.old = folder.queue()
         self.cap = self.sweep.max_gpu_hours or self.old.max_gpu_hours
         self.jobs = live_jobs(folder, self.old)
-        self.pools, self.orders = dict(self.old.pools), dict(self.old.orders)
+        self.pools, self.tasks = dict(self.old.pools), dict(self.old.tasks)
         self.requests: dict[str, JobRequest] = {}
         """For each pool that this submission may send workers to."""
         self.backend: Backend = LocalBackend(folder, estimate.hardware)
         if self.profile:
             self.backend = SlurmBackend(folder, self.profile)
         self.result = Submission(folder.path, [run.name for run in estimate.plan.runs])
-        self._write_orders()
+        self.assigned: set[str] = set()
+        """The runs of the tasks that this submission makes."""
+        self._write_tasks()
 
     def rehearse(self) -> Submission:
         jobs = JobSubmission(self.folder, self._new_queue(), self.backend, self.requests, self.jobs)
@@ -90,12 +95,17 @@ class _Submitter:
     def submit(self) -> Submission:
         if self.requests:
             freeze_code(self.folder, self.code, self.user_code)
-        submitted = provenance(self.estimate.plan.file)
-        for run in self.estimate.plan.runs:
-            _store(self.folder, run, submitted)
+        if self.assigned and not self.jobs:
+            self.folder.upgrade()
+        plan = self.estimate.plan
+        if plan.design.runs:
+            write_record(self.folder.design_file(design_fingerprint(self.sweep)), plan.design)
+        submitted = provenance(plan.file)
+        for run in plan.runs:
+            self._store(run, submitted)
         self._release_dead_claims()
         self.folder.save_queue(queue := self._new_queue())
-        # Asked again now that the orders are saved, for the workers that were just leaving.
+        # Asked again now that the tasks are saved, for the workers that were just leaving.
         jobs = live_jobs(self.folder, self.old) if self.jobs else []
         job_submission = JobSubmission(self.folder, queue, self.backend, self.requests, jobs)
         try:
@@ -107,43 +117,89 @@ class _Submitter:
         self.result.jobs = job_submission.started
         return self.result
 
-    def _write_orders(self) -> None:
+    def _write_tasks(self) -> None:
         live_pools = {job.pool for job in self.jobs if will_look_for_work(self.folder, job)}
         gpu_hours = 0.0
         piloted = _spread_over_sizes(self.estimate.trunks) if self.pilot else None
         for placed in self.estimate.trunks:
             trunk = self.folder.trunk(placed.trunk.name)
-            missing = [run for run in placed.trunk.runs if not self.folder.run(run.name).result()]
+            missing = [
+                run for run in placed.trunk.runs if not self.folder.run(run.name).is_complete(run)
+            ]
             self.result.finished += len(placed.trunk.runs) - len(missing)
-            if not missing or (piloted and trunk.name not in piloted):
+            untrained = [run for run in missing if not _can_be_scored(self.folder.run(run.name))]
+            if not missing or (piloted and not (untrained and trunk.name in piloted)):
                 continue
-            gpu_hours += placed.gpu_hours * self._share_left(placed.trunk, missing)
+            if untrained:
+                gpu_hours += placed.gpu_hours * self._share_left(placed.trunk, untrained)
             options = WorkerOptions(
                 trunks_per_gpu=1 if self.pilot else placed.trunks_per_gpu,
                 self_check=self.sweep.resources.self_check,
             )
             pool = self._pool_for(placed, options)
-            old = self.old.orders.get(trunk.name)
+            old = self.old.tasks.get(trunk.name)
             in_hand = (
                 old.runs
                 if old and old.pool in live_pools and not old.pilot and not trunk.failure(old)
                 else ()
             )
-            if new := [run.name for run in missing if run.name not in in_hand]:
-                self.result.submitted += new
-                self.orders[trunk.name] = self._order(placed, pool, (*in_hand, *new))
+            if new := [run for run in missing if run.name not in in_hand or self._is_rescored(run)]:
+                for run in new:
+                    (self.result.submitted if run in untrained else self.result.to_score).append(
+                        run.name
+                    )
+                runs = tuple(dict.fromkeys((*in_hand, *(run.name for run in new))))
+                self.tasks[trunk.name] = self._task(placed, pool, runs)
+                self.assigned.update(runs)
             # A pool's longest trunk comes first, and sets its time limit.
-            if self.orders[trunk.name].pool == pool and pool not in self.requests:
+            if self.tasks[trunk.name].pool == pool and pool not in self.requests:
                 limit = placed.time_limit(self.estimate.hardware)
                 self.requests[pool] = JobRequest(pool, self.pools[pool], options, limit)
         if self.result.submitted:
             self._check_cap(0 if self.pilot else gpu_hours)
 
     def _share_left(self, trunk: Trunk, missing: list[PlannedRun]) -> float:
-        reached = self.folder.trunk(trunk.name).read("progress").get("step", 0)
-        return (
-            steps_to_train([(run.branch_step, run.steps) for run in missing], reached) / trunk.steps
+        progress = self.folder.trunk(trunk.name).read(Progress)
+        branches = [(run.branch_step, run.steps) for run in missing]
+        return steps_to_train(branches, progress.step if progress else 0) / trunk.steps
+
+    def _is_rescored(self, run: PlannedRun) -> bool:
+        """Whether the folder has the run with other validation sets."""
+        old = self.folder.run(run.name).stored_description
+        return old is not None and not old.is_scored_like(run)
+
+    def _store(self, run: PlannedRun, submitted: Provenance) -> None:
+        stored = self.folder.run(run.name)
+        old, file = stored.stored_description, stored.path / "run.json"
+        # A forecast stays as it was first frozen, and a run that was held out stays so.
+        forecast = (old and old.forecast) or run.forecast
+        held_out = run.row.held_out or bool(old and old.row.held_out and stored.result())
+        if old and run.name not in self.assigned and old.is_scored_like(run):
+            # A job of an earlier release may still read it, so it gains no keys.
+            if held_out != old.row.held_out or not (forecast == old.forecast or stored.result()):
+                row = old.row.model_copy(update={"held_out": held_out})
+                new = old.model_copy(update={"row": row, "forecast": forecast})
+                write_record(file, new, exclude_unset=True)
+            return
+        if old and (result := stored.result()):
+            # Format 1 tells what its loss measures only through the description.
+            if score := stored.scores(result).get(""):
+                stored.save_score(old.measures[""], score)
+            forecast = old.forecast
+        tokenizer = None
+        if run.data and (original := run.data.tokenizer):
+            tokenizer = f"{run.data.measure}.json"
+            if not (copy := self.folder.path / "tokenizers" / tokenizer).exists():
+                with replacing(copy) as scratch:
+                    shutil.copyfile(original, scratch)
+        kept = {"row": run.row.model_copy(update={"held_out": held_out}), "forecast": forecast}
+        description = Description(
+            **dict(run) | kept,
+            tokenizer=tokenizer,
+            frozen_code=self.code,
+            submitted=old.submitted if old else submitted,
         )
+        write_record(file, description)
 
     def _check_cap(self, gpu_hours: float) -> None:
         cap, spent = self.cap, spent_gpu_hours(self.folder)
@@ -165,7 +221,7 @@ class _Submitter:
         if (
             not hardware.gpus_per_node
             and not self.sweep.command
-            and placed.trunk.runs[0].row["params"] < THREADED_ABOVE_PARAMS
+            and placed.trunk.runs[0].row.params < THREADED_ABOVE_PARAMS
         ):
             threads = 1
         site = self.profile.model_dump_json() if self.profile else platform.node()
@@ -186,8 +242,8 @@ class _Submitter:
             )
         return name
 
-    def _order(self, placed: PlacedTrunk, pool: str, runs: tuple[str, ...]) -> Order:
-        return Order(
+    def _task(self, placed: PlacedTrunk, pool: str, runs: tuple[str, ...]) -> Task:
+        return Task(
             id=secrets.token_hex(6),
             pool=pool,
             runs=runs,
@@ -201,13 +257,13 @@ class _Submitter:
         )
 
     def _new_queue(self) -> Queue:
-        needed = {order.pool for order in self.orders.values()} | {job.pool for job in self.jobs}
+        needed = {task.pool for task in self.tasks.values()} | {job.pool for job in self.jobs}
         pools = {name: pool for name, pool in self.pools.items() if name in needed}
-        return Queue(max_gpu_hours=self.cap, pools=pools, orders=self.orders)
+        return Queue(max_gpu_hours=self.cap, pools=pools, tasks=self.tasks)
 
     def _release_dead_claims(self) -> None:
         # Holders are read before the jobs are, so that a job that starts meanwhile keeps its claim.
-        trunks = map(self.folder.trunk, self.orders)
+        trunks = map(self.folder.trunk, self.tasks)
         held = [(trunk, holder) for trunk in trunks if (holder := trunk.holder())]
         if held:
             running = {
@@ -221,39 +277,21 @@ class _Submitter:
 def _spread_over_sizes(trunks: list[PlacedTrunk]) -> set[str]:
     if trunks[0].trunk.runs[0].command:
         raise UserError("--pilot times our own training loop, and this sweep has a `command`")
-    by_size = {placed.trunk.runs[0].row["params"]: placed.trunk.name for placed in reversed(trunks)}
+    by_size = {placed.trunk.runs[0].row.params: placed.trunk.name for placed in reversed(trunks)}
     names = [by_size[params] for params in sorted(by_size)]
     return {names[round(i * (len(names) - 1) / (PILOT_TRUNKS - 1))] for i in range(PILOT_TRUNKS)}
 
 
-def _store(folder: SweepFolder, run: PlannedRun, submitted: Json) -> None:
-    stored = folder.run(run.name)
-    if stored.result() and stored.description:
-        if run.row["held_out"] and not stored.description["row"]["held_out"]:
-            row = stored.description["row"] | {"held_out": True}
-            write_json(stored.path / "run.json", stored.description | {"row": row})
-        return
-    tokenizer = None
-    if run.spec and (original := run.spec.data.tokenizer):
-        tokenizer = f"{run.spec.data.measure}.json"
-        if not (copy := folder.path / "tokenizers" / tokenizer).exists():
-            with replacing(copy) as scratch:
-                shutil.copyfile(original, scratch)
-    description = {
-        **{
-            name: getattr(run, name)
-            for name in ("trunk", "steps", "branch_step", "row", "variant", "settings")
-        },
-        "spec": run.spec and run.spec.model_dump(mode="json"),
-        "command": run.command and run.command.model_dump(mode="json"),
-        "code": [str(path) for path in run.code],
-        "tokenizer": tokenizer,
-        # A forecast stays as it was first frozen.
-        "forecast": stored.description.get("forecast") or run.forecast,
-        "submitted": stored.description.get("submitted", submitted),
-    }
-    if description != stored.description:
-        write_json(stored.path / "run.json", description)
+def _can_be_scored(run: StoredRun) -> bool:
+    """Whether it is trained."""
+    if not run.result():
+        return False
+    if not run.weights.exists():
+        raise UserError(
+            f"{run.weights} is gone, so that run cannot be scored on another validation set; "
+            "restore the file or the earlier `validation`, or delete the run's folder to retrain it"
+        )
+    return True
 
 
 def require_training() -> None:

@@ -4,9 +4,9 @@ import os
 import time
 from pathlib import Path
 
-from scaling.sweep.contents import Usage
-from scaling.sweep.folder import Json, SweepFolder, read_json, write_json
-from scaling.sweep.queue import Pool, Queue
+from scaling.sweep.store.folder import SweepFolder, read_record, write_record
+from scaling.sweep.store.queue import Pool, Queue
+from scaling.sweep.store.records import Usage
 
 WRITE_SECONDS = 10
 SILENT_SECONDS = 120
@@ -17,16 +17,17 @@ def usage_file(folder: SweepFolder, pool: str, job_id: str) -> Path:
     return folder.pool(pool) / f"{job_id}.usage.json"
 
 
-def usages(folder: SweepFolder, pool: str = "*") -> list[Json]:
-    return [read_json(path, Usage) for path in folder.path.glob(f"jobs/{pool}/[!.]*.usage.json")]
+def usages(folder: SweepFolder, pool: str = "*") -> list[Usage]:
+    files = folder.path.glob(f"jobs/{pool}/[!.]*.usage.json")
+    return [usage for file in files if (usage := read_record(file, Usage))]
 
 
 def spent_gpu_hours(folder: SweepFolder) -> float:
     """All the time for which workers held their GPUs: start-up, lost steps and retries too."""
     seconds = 0.0
     for usage in usages(folder):
-        unwritten = 0 if usage["left"] else min(max(0, time.time() - usage["time"]), WRITE_SECONDS)
-        seconds += usage["gpu_seconds"] + usage["gpus"] * unwritten
+        unwritten = 0 if usage.left else min(max(0, time.time() - usage.time), WRITE_SECONDS)
+        seconds += usage.gpu_seconds + usage.gpus * unwritten
     return seconds / 3600
 
 
@@ -47,13 +48,16 @@ class Meter:
         self.checked_cap: float | None = None
 
     def start(self) -> None:
-        self.earlier, self.started = read_json(self.file).get("gpu_seconds", 0), time.monotonic()
+        usage = read_record(self.file, Usage)
+        self.earlier, self.started = usage.gpu_seconds if usage else 0, time.monotonic()
 
     def write(self, left: bool = False) -> None:
         self.next_write = time.monotonic() + WRITE_SECONDS
         seconds = self.earlier + self.gpus * (time.monotonic() - self.started)
-        usage = {"job": self.job_id, "gpus": self.gpus, "gpu_seconds": seconds, "left": left}
-        write_json(self.file, usage | {"time": time.time()})
+        usage = Usage(
+            job=self.job_id, gpus=self.gpus, gpu_seconds=seconds, left=left, time=time.time()
+        )
+        write_record(self.file, usage)
 
     def write_if_due(self) -> None:
         if time.monotonic() >= self.next_write:
@@ -65,7 +69,7 @@ class Meter:
         if cap is None or (time.monotonic() < self.next_check and cap == self.checked_cap):
             return False
         seconds_left = 3600 * (cap - spent_gpu_hours(self.folder))
-        most_gpus = max(1, sum(order.placement.ranks for order in queue.orders.values()))
+        most_gpus = max(1, sum(task.placement.ranks for task in queue.tasks.values()))
         self.checked_cap = cap
         self.next_check = time.monotonic() + min(600, seconds_left / most_gpus / 2)
         return seconds_left <= 0

@@ -3,19 +3,18 @@
 Planning imports the class, and with it torch, only for a sweep file that names one.
 """
 
-import hashlib
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module, invalidate_caches
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 from traceback import extract_tb
 from typing import Any
 
 import numpy as np
 
+from scaling.spec.code import fingerprint_module, source_of
 from scaling.spec.counts import length_terms
 from scaling.spec.model import CustomSpec, ModelSettings, ModelSpec, ParamCounts
 from scaling_base.errors import UserError, require
@@ -30,26 +29,8 @@ def describe_class(settings: ModelSettings, folder: Path | None) -> CustomSpec:
     module = ".".join(package)
     if folder and str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
-    source = fingerprint(source_of(module))
+    source = fingerprint_module(source_of(module))
     return CustomSpec(module=module, name=name, fingerprint=source, options=settings.custom_options)
-
-
-def source_of(module: str) -> Path:
-    """The file, or the top-level package's folder, that holds a module. Imports nothing."""
-    invalidate_caches()
-    found = find_spec(module.partition(".")[0])
-    if found and found.submodule_search_locations:
-        return Path(next(iter(found.submodule_search_locations)))
-    if found and found.has_location and found.origin:
-        return Path(found.origin)
-    raise UserError(
-        f"model.custom: there is no module {module!r}; put it beside the sweep file, or install it"
-    )
-
-
-def fingerprint(source: Path) -> str:
-    files = sorted(source.rglob("*.py")) if source.is_dir() else [source]
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 def instantiate(spec: ModelSpec) -> Any:

@@ -40,6 +40,8 @@ class DataSettings(Record):
     """Train on only so many tokens, repeated as often as the budget needs."""
     validation_tokens: Count | None = None
     """Score on only the first so many validation tokens."""
+    hold_out: bool = True
+    """For token files that come with no validation files: keep their ends out of training."""
     tokenizer: Path | None = None
     """For token files from other tools: the `tokenizer.json` that made them."""
     vocab_size: Count | None = None
@@ -71,7 +73,19 @@ class DataSettings(Record):
             raise ValueError("give either path or mixture")
         if len({entry.name for entry in self.validation}) < len(self.validation):
             raise ValueError("two validation sets have the same name")
+        if not (self.hold_out or self.validation):
+            raise ValueError("hold_out: false leaves nothing to score on; add validation")
         return self
+
+    @property
+    def shares(self) -> dict[Path, float]:
+        """The part of the training tokens that each path gives."""
+        total = sum(part.weight for part in self.mixture)
+        return (
+            {self.path: 1}
+            if self.path
+            else {part.path: part.weight / total for part in self.mixture}
+        )
 
     def relative_to(self, folder: Path) -> "DataSettings":
         """The same settings with every path made absolute."""
@@ -104,9 +118,14 @@ class DataSpec(Record):
     objective: Objective
     context: int
     fingerprint: str
-    """Covers everything here that decides a loss, and no path."""
+    """Covers everything here that decides a run's weights, and no path."""
+    batches_version: int = 1
+    scored_fingerprint: str | None = None
+    """Covers the validation sets too. In format 1 that was the only `fingerprint`."""
     measure: str
     """Equal only where losses per token are one quantity: objective, tokenizer, validation text."""
+    other_measures: tuple[tuple[str, str], ...] = ()
+    """The name and measure of each further validation set."""
     byte_measure: str
     """Equal only where bits per byte are one quantity: `measure` without the tokenizer."""
     tokenizer: Path | None
@@ -130,3 +149,20 @@ class DataSpec(Record):
     """Positions that the decoder, or the only stack, sees in an example (likewise)."""
     source_length: float
     """Positions that an encoder-decoder's encoder sees in an example (likewise); otherwise 0."""
+
+    @property
+    def measures(self) -> dict[str, str]:
+        """The fingerprint of each validation set's score, by the suffix of its columns."""
+        return {"": self.measure} | {f"_{name}": measure for name, measure in self.other_measures}
+
+    def trains_like(self, other: "DataSpec") -> bool:
+        """Whether a seed gives the same batches from both."""
+        same = ("batches_version", "objective", "context", "epoch_tokens")
+        return self.corpus.rpartition("@")[2] == other.corpus.rpartition("@")[2] and all(
+            getattr(self, name) == getattr(other, name) for name in same
+        )
+
+    def is_scored_like(self, other: "DataSpec") -> bool:
+        if self.scored_fingerprint:
+            return self.measures == other.measures
+        return self.fingerprint == other.scored_fingerprint

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -27,14 +28,14 @@ class Record(BaseModel):
     def _in_any_letter_case(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        fields, tidy = cls.model_fields, {}
+        fields, choices, tidy = cls.model_fields, _choices(cls), {}
         for key, value in given.items():
             name = key if key in fields else field_name(key)
             if name not in fields:
                 raise UserError(f"{key}: unknown key; {suggest(name, fields)}")
             if name in tidy:
                 raise UserError(f"{key}: given twice; keep one")
-            if isinstance(value, str) and _is_choice(fields[name].annotation):
+            if name in choices and isinstance(value, str):
                 value = value.lower()
             tidy[name] = value
         return tidy
@@ -44,8 +45,14 @@ def field_name(key: object) -> str:
     return str(key).strip().lower().replace("-", "_").replace(" ", "_")
 
 
-def _is_choice(annotation: Any) -> bool:
-    return any(get_origin(option) is Literal for option in (annotation, *get_args(annotation)))
+@cache
+def _choices(kind: type[Record]) -> set[str]:
+    """The fields that take one of a few words."""
+    return {
+        name
+        for name, field in kind.model_fields.items()
+        if Literal in map(get_origin, (field.annotation, *get_args(field.annotation)))
+    }
 
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}

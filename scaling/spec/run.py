@@ -18,13 +18,16 @@ class RunSpec(Record):
     data: DataSpec
     train: TrainSpec
     version: int
+    code: str | None = None
+    """A fingerprint of the sweep file's `code`, which a custom model may import."""
 
     def identities(self) -> tuple[str, str]:
-        """Hashes of what decides the run's loss, and of what decides its trunk's steps."""
+        """Hashes of what decides the run's weights, and of what decides its trunk's steps."""
         train = self.train.model_dump(exclude_defaults=True)
         budget = {"steps": train.pop("steps"), "cooldown_steps": train.pop("cooldown_steps")}
         model = self.model.model_dump(mode="json", exclude_defaults=True)
-        trunk = digest([model, self.data.fingerprint, train, self.version])
+        code = [self.code] if self.code else []
+        trunk = digest([model, self.data.fingerprint, train, self.version, *code])
         run = digest([trunk, budget])
         return run, trunk if self.train.shares_trunk else run
 
@@ -39,7 +42,7 @@ class CommandSpec(Record):
     code: str
     """A fingerprint of the trainer's files."""
     data: str | None
-    """A fingerprint of the data, where the sweep names any."""
+    """A fingerprint of the training data, where the sweep names any."""
 
     def identities(self) -> tuple[str, str]:
         run = digest(self.model_dump(exclude={"values": {"data"}}))

@@ -1,19 +1,17 @@
 """The user's own trainer: a command template, and the files that it runs."""
 
-import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from scaling.spec.run import CommandSpec, RunSpec
 from scaling.spec.training import TrainSpec
 from scaling.sweep.file import SweepFile
-from scaling.sweep.folder import Json
+from scaling.sweep.store.records import Json, Row
 from scaling_base.errors import UserError, suggest
 from scaling_base.files import user_path
 
-MAX_CODE_BYTES = 100_000_000
 KNOWN_AT_START = ("run", "folder", "result", "gpus", "nodes", "node_rank")
 """Placeholders that the worker fills."""
 
@@ -28,12 +26,12 @@ def fill(arguments: Sequence[str], values: Mapping[str, Any]) -> list[str]:
 def resolve_command(
     arguments: Sequence[str],
     code: str,
-    row: Json,
+    row: Row,
     train: TrainSpec,
     spec: RunSpec | None,
     extra: Json,
 ) -> CommandSpec:
-    offered = train.model_dump() | {"params": row["params"], "tokens": row["tokens"]}
+    offered = train.model_dump() | {"params": row.params, "tokens": row.tokens}
     if spec:
         offered |= spec.model.model_dump(exclude={"custom"})
         offered |= {"objective": spec.data.objective}
@@ -70,27 +68,3 @@ def trainer_files(sweep: SweepFile, folder: Path) -> tuple[Path, ...]:
     if len({path.name for path in paths}) < len(paths):
         raise UserError("code: two entries have the same name; name the folder that holds both")
     return tuple(paths)
-
-
-def files_under(paths: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
-    """Each file to freeze, and its place in the frozen copy."""
-    size = 0
-    for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            place = file.relative_to(path.parent)
-            if file.is_file() and not any(
-                part.startswith((".", "__pycache__")) for part in place.parts[1:]
-            ):
-                size += file.stat().st_size
-                if size > MAX_CODE_BYTES:
-                    raise UserError(
-                        f"code: {path} is over {MAX_CODE_BYTES // 10**6} MB; name only the code"
-                    )
-                yield file, place
-
-
-def fingerprint_files(paths: Sequence[Path], words: Sequence[str] = ()) -> str:
-    checksum = hashlib.sha256(repr(list(words)).encode())
-    for file, place in files_under(paths):
-        checksum.update(bytes(place) + hashlib.sha256(file.read_bytes()).digest())
-    return checksum.hexdigest()[:16]

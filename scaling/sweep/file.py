@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from scaling.spec.cost.hardware import ASSUMED_GPU, find_gpu
 from scaling.spec.data import DataSettings, Objective
-from scaling.spec.hardware import ASSUMED_GPU, find_gpu
 from scaling.spec.model import ModelSettings
 from scaling.spec.record import Count, Duration, Quantity, Record
 from scaling.spec.training import Rule, TrainSettings

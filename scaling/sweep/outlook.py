@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from scaling.sweep.design import target_of
 from scaling.sweep.file import DesignSettings
-from scaling.sweep.folder import Json
-from scaling.sweep.resolve import PlannedRun
-from scaling.sweep.variant import group_labels
+from scaling.sweep.store.records import Json, PlannedRun
+from scaling.sweep.store.variant import group_labels
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 from scaling_laws.design.gaussian_process import USUAL_EXTRAPOLATION, WIDEST_SIZE_FACTOR, HalfWidths
@@ -43,14 +42,14 @@ class Outlook(NamedTuple):
 
 def outlook(design: DesignSettings, runs: Sequence[PlannedRun]) -> Outlook:
     """Judges at the design's target, or else at `USUAL_EXTRAPOLATION` times the largest run."""
-    largest = max(runs, key=lambda run: run.row["flops"])
-    target = design.target_flops or USUAL_EXTRAPOLATION * largest.row["flops"]
+    largest = max(runs, key=lambda run: run.row.flops)
+    target = design.target_flops or USUAL_EXTRAPOLATION * largest.row.flops
     optimum = target_of(design, target, largest)
     groups: dict[str, set[tuple[float, ...]]] = {}
-    for run, group in zip(runs, group_labels([run.variant for run in runs]), strict=True):
+    for run, group in zip(runs, group_labels(runs), strict=True):
         row, fitted = run.row, groups.setdefault(group, set())
-        if not row["held_out"] and row["tokens"] <= (row.get("unique_tokens") or row["tokens"]):
-            fitted.add((row["params"], row["tokens"], row["seed"], row["flops"]))
+        if not row.held_out and row.tokens <= (row.unique_tokens or row.tokens):
+            fitted.add((row.params, row.tokens, row.seed, row.flops))
 
     def judge(points: frozenset[tuple[float, ...]], group: str) -> Outlook:
         if not points:

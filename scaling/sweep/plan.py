@@ -11,9 +11,12 @@ from scaling.sweep.design import designed_runs
 from scaling.sweep.file import RecipeFile, SweepFile
 from scaling.sweep.grid import expand_points
 from scaling.sweep.outlook import Outlook, outlook, require_target_met
-from scaling.sweep.resolve import DescribeData, PlannedRun, Resolver
+from scaling.sweep.resolve import DescribeData, Resolver
 from scaling.sweep.settings_file import read_settings
-from scaling_base.errors import errors_in
+from scaling.sweep.store.earlier import EarlierRuns
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Design, PlannedRun
+from scaling_base.errors import UserError, errors_in
 from scaling_base.files import user_path
 
 
@@ -28,7 +31,7 @@ class Trunk:
 
     @property
     def flops_per_step(self) -> float:
-        return self.runs[0].row["flops"] / self.runs[0].steps
+        return self.runs[0].row.flops / self.runs[0].steps
 
     @property
     def flops(self) -> float:
@@ -46,6 +49,7 @@ class Plan:
     file: Path
     sweep: SweepFile
     runs: tuple[PlannedRun, ...]
+    design: Design
     before_data: bool = False
     """Made on the file's `expected_data`, so it can be read but not trained."""
 
@@ -69,20 +73,16 @@ class Plan:
         """The cost if each model's budgets shared a trunk, as under the default schedule."""
         models: dict[tuple[object, ...], list[float]] = {}
         for run in self.runs:
-            model = (
-                repr(run.variant),
-                run.row["params"],
-                run.row["seed"],
-                run.row.get("unique_tokens"),
-            )
-            models.setdefault((*model, repr(run.settings["train"])), []).append(run.row["flops"])
+            row, settings = run.row, repr((run.variant, run.settings.train))
+            model = settings, row.params, row.seed, row.unique_tokens
+            models.setdefault(model, []).append(row.flops)
         cooldown = self.sweep.train.cooldown
         return sum((1 - cooldown) * max(costs) + cooldown * sum(costs) for costs in models.values())
 
     @property
     def flops_unbranched(self) -> float:
         """The cost of training every run alone."""
-        return sum(run.row["flops"] for run in self.runs)
+        return sum(run.row.flops for run in self.runs)
 
 
 def plan_sweep(
@@ -90,10 +90,12 @@ def plan_sweep(
     describe_data: DescribeData,
     precision: Precision,
     describe_expected: Callable[..., DataSpec] | None = None,
+    out: SweepFolder | None = None,
 ) -> Plan:
     """`describe_data` comes from the data layer, and `precision` is the hardware's own.
 
     `describe_expected` stands in for it while the data is missing, given `expected_data` first.
+    The runs that the folder `out` holds keep their names.
     """
     sweep, folder = read_settings(file, SweepFile), file.resolve().parent
     before_data = False
@@ -101,10 +103,17 @@ def plan_sweep(
         describe_data, before_data = partial(describe_expected, sweep.expected_data), True
     with errors_in(file):
         sweep = _with_recipe(sweep, folder)
-        resolver = Resolver(sweep, folder, describe_data, precision)
-        points = expand_points(sweep, designed_runs(sweep, resolver))
-        runs = {run.name: run for run in map(resolver.resolve, points)}
-        plan = Plan(file.resolve(), sweep, tuple(runs.values()), before_data)
+        resolver = Resolver(sweep, folder, describe_data, precision, EarlierRuns(out))
+        design = Design(runs=designed_runs(sweep, resolver))
+        runs: dict[str, PlannedRun] = {}
+        for run in map(resolver.resolve, expand_points(sweep, design.runs)):
+            if run.name in runs and runs[run.name].measures != run.measures:
+                raise UserError(
+                    "grid: some runs differ only in what they are scored on; name each "
+                    "validation set under data.validation, and every run is scored on them all"
+                )
+            runs[run.name] = run
+        plan = Plan(file.resolve(), sweep, tuple(runs.values()), design, before_data)
         if sweep.design.target_flops:
             require_target_met(sweep.design, plan.outlook)
     return plan
@@ -113,11 +122,9 @@ def plan_sweep(
 def _lacks_data(sweep: SweepFile, folder: Path) -> bool:
     if not sweep.data:
         return False
-    data = sweep.data.relative_to(folder)
-    paths = [data.path] if data.path else [part.path for part in data.mixture]
     return not all(
         path.exists() or any(Path(path.anchor).glob(str(path.relative_to(path.anchor))))
-        for path in paths
+        for path in sweep.data.relative_to(folder).shares
     )
 
 

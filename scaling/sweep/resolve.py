@@ -2,50 +2,29 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scaling.spec.code import fingerprint_files, fingerprint_imports, source_of
 from scaling.spec.counts import count_params, training_flops
-from scaling.spec.custom import source_of
 from scaling.spec.data import DataSettings, DataSpec, Objective
 from scaling.spec.model import Family, ModelSettings, ModelSpec
 from scaling.spec.recipe import resolve_training
-from scaling.spec.run import TRAINING_VERSION, CommandSpec, RunSpec
+from scaling.spec.run import TRAINING_VERSION, RunSpec
 from scaling.spec.shapes import family_and_context, resolve_model
 from scaling.spec.training import Precision, TrainSettings, TrainSpec
-from scaling.sweep.command import fingerprint_files, resolve_command, trainer_files
+from scaling.sweep.command import resolve_command, trainer_files
 from scaling.sweep.file import SweepFile
-from scaling.sweep.folder import Json
 from scaling.sweep.grid import Point, Target
 from scaling.sweep.settings_file import validate
-from scaling.sweep.variant import variant_of
+from scaling.sweep.store.earlier import EarlierRuns
+from scaling.sweep.store.records import Json, PlannedRun, Row, RunSettings
+from scaling.sweep.store.variant import variant_of
 from scaling_base.errors import UserError, errors_in
 from scaling_base.quantities import format_quantity
 
 DescribeData = Callable[[DataSettings, Family, Objective | None, int], DataSpec]
-
-
-@dataclass(frozen=True)
-class PlannedRun:
-    name: str
-    trunk: str
-    spec: RunSpec | None
-    """None only for the user's own trainer on data that we are not shown."""
-    command: CommandSpec | None
-    steps: int
-    branch_step: int
-    row: Json
-    """Its line in the table of runs, as far as that is known before training."""
-    variant: Json
-    """What tells its recipe from another, leaving out size, budget, rate, batch and seed."""
-    settings: Json
-    """The sweep file's `data`, `objective`, `model` and `train`, as they apply to this run, and
-    the `params` that it asked for."""
-    forecast: Json | None
-    code: tuple[Path, ...]
-    """The user's files that it runs."""
 
 
 class _Setup(NamedTuple):
@@ -58,23 +37,29 @@ class _Setup(NamedTuple):
     flops_per_token: float
     row: Json
     variant: Json
-    settings: Json
+    settings: RunSettings
     code: tuple[Path, ...]
+    imports: str | None
 
 
 class Resolver:
     def __init__(
-        self, sweep: SweepFile, folder: Path, describe_data: DescribeData, precision: Precision
+        self,
+        sweep: SweepFile,
+        folder: Path,
+        describe_data: DescribeData,
+        precision: Precision,
+        earlier: EarlierRuns,
     ) -> None:
         self.sweep, self.folder, self.precision = sweep, folder, precision
-        self.describe_data = describe_data
+        self.describe_data, self.earlier = describe_data, earlier
         self.trainer_files = trainer_files(sweep, folder)
         self.trainer_code = fingerprint_files(self.trainer_files) if sweep.command else None
         self.base = sweep.model_dump(
             mode="json", include={"data", "model", "train"}, exclude_unset=True
         )
         self._setups: dict[tuple[str, float | None], _Setup] = {}
-        self._data = cache(self._make_data)
+        self._data, self._imports = cache(self._make_data), cache(self._fingerprint_imports)
 
     def resolve(self, point: Point) -> PlannedRun:
         key = json.dumps(point.overrides, default=str), point.target.params
@@ -83,18 +68,23 @@ class Resolver:
         setup = self._setups[key]
         train = self._training(setup, point.target, point.place)
         tokens = train.steps * train.batch_tokens
-        row = setup.row | {
-            "tokens": tokens,
-            "flops": tokens * setup.flops_per_token,
-            "held_out": point.target.held_out,
-            "seed": train.seed,
-            "lr": train.lr,
-            "batch_tokens": train.batch_tokens,
-        }
+        row = Row(
+            **setup.row,
+            tokens=tokens,
+            flops=tokens * setup.flops_per_token,
+            held_out=point.target.held_out,
+            seed=train.seed,
+            lr=train.lr,
+            batch_tokens=train.batch_tokens,
+        )
         spec = command = None
         if setup.model and setup.data:
             spec = RunSpec(
-                model=setup.model, data=setup.data, train=train, version=TRAINING_VERSION
+                model=setup.model,
+                data=setup.data,
+                train=train,
+                version=TRAINING_VERSION,
+                code=setup.imports,
             )
         if self.sweep.command and self.trainer_code:
             extra = point.overrides.get("command", {})
@@ -105,8 +95,8 @@ class Resolver:
         assert identified
         identity, trunk = identified.identities()
         return PlannedRun(
-            name=f"{format_quantity(row['params'])}-{format_quantity(tokens)}-{identity[:10]}",
-            trunk=f"{format_quantity(row['params'])}-{trunk[:10]}",
+            name=f"{format_quantity(row.params)}-{format_quantity(tokens)}-{identity[:10]}",
+            trunk=f"{format_quantity(row.params)}-{trunk[:10]}",
             spec=spec,
             command=command,
             steps=train.steps,
@@ -169,13 +159,36 @@ class Resolver:
         else:
             raise UserError(f"{place}.params: is missing; add the model sizes")
         variant = variant_of(model_settings, model, params is not None, data, train, self.precision)
+        imports = None
         if self.sweep.command:
             variant |= overrides.get("command", {})
             variant |= {"trainer": fingerprint_files(code, self.sweep.command)}
-        chosen["params"] = params
+        elif (
+            model
+            and model.custom
+            and (imports := self._imports(model.custom.fingerprint, code[-1]))
+        ):
+            variant |= {"code": imports}
+        settings = RunSettings(**chosen, params=params)
         return _Setup(
-            model, data, train, example_tokens, flops_per_token, row, variant, chosen, code
+            model,
+            data,
+            train,
+            example_tokens,
+            flops_per_token,
+            row,
+            variant,
+            settings,
+            code,
+            imports,
         )
+
+    def _fingerprint_imports(self, module_fingerprint: str, module: Path) -> str | None:
+        """Of the `code` beside a custom model's own module."""
+        others = [path for path in self.trainer_files if path != module]
+        if not others or self.earlier.trained_with(module_fingerprint, others, self.folder):
+            return None
+        return fingerprint_imports(others, self.folder)
 
     def _make_data(self, overrides_json: str, family: Family, context: int) -> DataSpec | None:
         file, overrides = json.loads(overrides_json)
@@ -189,8 +202,9 @@ class Resolver:
         chosen["objective"] = file.get("objective", self.sweep.objective)
         sweep = validate(SweepFile, chosen)
         assert sweep.data
-        return self.describe_data(
-            sweep.data.relative_to(self.folder), family, sweep.objective, context
+        return self.earlier.data(
+            sweep.data.relative_to(self.folder),
+            lambda settings: self.describe_data(settings, family, sweep.objective, context),
         )
 
 

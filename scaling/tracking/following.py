@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from scaling.sweep.folder import StoredTrunk, SweepFolder
-from scaling.sweep.queue import Order
+from scaling.sweep.store.folder import StoredTrunk, SweepFolder
+from scaling.sweep.store.queue import Task
 
 GRACE_SECONDS = 120
 HURRIED_SECONDS = 10
@@ -19,12 +19,12 @@ class Mirrors:
         self.processes: list[subprocess.Popen[bytes]] = []
 
     @contextmanager
-    def following(self, trunk: StoredTrunk, order: Order) -> Iterator[None]:
+    def following(self, trunk: StoredTrunk, task: Task) -> Iterator[None]:
         """The mirror sends what is left, and ends, once its standard input closes."""
         self.processes = [process for process in self.processes if process.poll() is None]
         mirror = None
-        if order.wandb:
-            command = [*self.command, order.wandb.model_dump_json(), *order.runs]
+        if task.wandb:
+            command = [*self.command, task.wandb.model_dump_json(), *task.runs]
             with suppress(OSError), (trunk.path / "wandb.log").open("ab") as log:
                 mirror = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
                 self.processes.append(mirror)

@@ -15,10 +15,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from scaling.sweep.file import WandbSettings
-from scaling.sweep.folder import StoredRun, SweepFolder, read_json, write_json
-from scaling.sweep.settings_file import validate
+from scaling.sweep.store.folder import StoredRun, SweepFolder, read_record, write_record
 from scaling.tracking.project import POLL_SECONDS, Project
-from scaling_base.errors import UserError, errors_in
+from scaling_base.errors import UserError
 
 DESTINATION = "wandb/destination.json"
 CONFIRM_SECONDS = 30
@@ -28,12 +27,12 @@ def mirror(
     folder: SweepFolder, settings: WandbSettings, names: Sequence[str], released: threading.Event
 ) -> None:
     """Follows one trunk's runs, in the order in which they train, until it is `released`."""
-    write_json(folder.path / DESTINATION, settings.model_dump())
+    write_record(folder.path / DESTINATION, settings)
     project = Project(folder, settings)
     mode = project.wandb.setup().settings.mode
     if mode == "disabled":
         return
-    runs = sorted(map(folder.run, names), key=lambda run: run.description["branch_step"])
+    runs = sorted(map(folder.run, names), key=lambda run: run.description.branch_step)
     if settings.mode == "online" and mode == "online":
         try:
             _follow_online(project, runs, released)
@@ -41,14 +40,14 @@ def mirror(
         except Exception as error:
             print(f"W&B: {error}; going on offline, for `scaling sync`", flush=True)
     for run in runs:
-        if _await(run, StoredRun.result, released):
+        if _await(run, StoredRun.is_complete, released):
             project.save_offline(run)
 
 
 def _follow_online(project: Project, runs: list[StoredRun], released: threading.Event) -> None:
     behind = project.behind(runs)
     for run in runs:
-        if (run in behind or not run.result()) and _await(run, _has_begun, released):
+        if (run in behind or not run.is_complete()) and _await(run, _has_begun, released):
             project.send(run, lambda: not released.is_set())
 
 
@@ -127,13 +126,12 @@ def _destination(folder: SweepFolder, project: str | None) -> WandbSettings:
         if not (parts := re.fullmatch(r"(?:wandb:)?(?:([^/]+)/)?([^/\\#?%:]{1,128})", project)):
             raise UserError(f"--project {project}: write it as ENTITY/PROJECT, or PROJECT")
         return WandbSettings(entity=parts[1], project=parts[2])
-    if not (saved := read_json(folder.path / DESTINATION)):
+    if not (saved := read_record(folder.path / DESTINATION, WandbSettings)):
         raise UserError(
             f"no run in {folder.path} has trained with `wandb` in its sweep file; "
             "say where to send them with --project ENTITY/PROJECT"
         )
-    with errors_in(folder.path / DESTINATION):
-        return validate(WandbSettings, saved)
+    return saved
 
 
 def _main(sweep: str, settings: str, *names: str) -> None:

@@ -16,7 +16,8 @@ from filelock import SoftFileLease
 
 from scaling.spec.record import digest
 from scaling.sweep.file import WandbSettings
-from scaling.sweep.folder import Json, StoredRun, SweepFolder
+from scaling.sweep.store.folder import StoredRun, SweepFolder
+from scaling.sweep.store.records import Json
 from scaling_base.errors import require
 from scaling_base.files import LEASE_SECONDS, lease
 
@@ -150,24 +151,18 @@ def _log_curve(remote: Any, run: StoredRun, sent: int, keep_following: Callable[
     """Returns the run's result, if it has ended. A resume cuts the curve short, and regrows it."""
     while True:
         # In this order, since a result is written after the last of its curve.
-        following, result = keep_following(), run.result()
+        following, complete = keep_following(), run.is_complete()
         for step, point in list(_curve(run).items())[sent:]:
             remote.log(point, step=step, commit=True)
             sent += 1
-        if result or not following:
-            return result
+        if complete or not following:
+            return run.outcome()
         time.sleep(POLL_SECONDS)
 
 
 def _finish(remote: Any, result: Json) -> None:
     if result:
-        remote.summary.update(
-            {
-                key: value
-                for key, value in result.items()
-                if key != "environment" and value is not None
-            }
-        )
+        remote.summary.update({key: value for key, value in result.items() if value is not None})
     else:
         remote.mark_preempting()
     remote.finish(exit_code=int(result.get("state") != "done"))
@@ -186,10 +181,12 @@ def _curve(run: StoredRun) -> dict[int, dict[str, float]]:
 
 
 def _is_up_to_date(remote: Any, run: StoredRun) -> bool:
-    state = run.result().get("state")
+    outcome = run.outcome()
+    state, losses = outcome.get("state"), [key for key in outcome if key.startswith("loss")]
     return (
         remote is not None
         and remote.summary_metrics.get("state") == state
+        and all(remote.summary_metrics.get(key) == outcome[key] for key in losses)
         and _points_in(remote) >= len(_curve(run))
         and (state != "done" or remote.state == "finished")
     )
@@ -197,10 +194,13 @@ def _is_up_to_date(remote: Any, run: StoredRun) -> bool:
 
 def _config(run: StoredRun) -> Json:
     """Every setting, and no path. Runs follow one law if their `recipe` is the same."""
-    spec, variant = run.description["spec"] or {}, run.description["variant"]
-    config = {**spec.get("model", {}), **spec.get("train", {})}
-    config.pop("custom", None)
-    config |= variant | run.description["row"] | {"recipe": digest(variant)[:8]}
+    spec, variant = run.description.spec, run.description.variant
+    config = spec.model.model_dump(exclude={"custom"}) | spec.train.model_dump() if spec else {}
+    config |= (
+        variant
+        | run.description.row.model_dump(exclude_none=True)
+        | {"recipe": digest(variant)[:8]}
+    )
     del config["flops"]
     config["planned_tokens"] = config.pop("tokens")
     return {key: value for key, value in config.items() if value is not None}

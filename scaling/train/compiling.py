@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from scaling.data.batches import IGNORED
-from scaling.spec.placement import Placement
+from scaling.spec.cost.placement import Placement
 from scaling.spec.record import digest
 from scaling.spec.run import RunSpec
 from scaling.train.loss import Loss, ModelWithLoss

@@ -15,7 +15,7 @@ from deepspeed import utils as zero
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from scaling.spec.memory import bucket_params, gathered_params
+from scaling.spec.cost.memory import bucket_params, gathered_params
 from scaling.train.optimizers import ADAM_MOMENTS, count_idle_step, set_step_counts
 from scaling.train.ranks import Ranks
 

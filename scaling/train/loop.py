@@ -1,7 +1,6 @@
 """The training loop, for every family, objective, device and launcher."""
 
 import dataclasses
-import math
 import platform
 import shutil
 import time
@@ -13,11 +12,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from scaling.data.batches import GlobalBatch, training_batches, validation_sets
+from scaling.data.batches import GlobalBatch, training_batches
+from scaling.evaluate.validation import score_validation
 from scaling.spec.counts import training_flops
 from scaling.spec.schedule import learning_rate
-from scaling.sweep.folder import CURVE_COLUMNS, Json, StoredRun, StoredTrunk
-from scaling.sweep.queue import Order
+from scaling.sweep.store.folder import CURVE_COLUMNS, StoredRun, StoredTrunk
+from scaling.sweep.store.queue import Task
+from scaling.sweep.store.records import Json, Progress, Result
 from scaling.train import checkpoints
 from scaling.train.checkpoints import BackgroundWriter, Checkpoint, checkpoint_path, checkpoints_in
 from scaling.train.counters import Counters, is_logged
@@ -61,12 +62,12 @@ class Training:
         self,
         run: StoredRun,
         trunk: StoredTrunk,
-        order: Order,
+        task: Task,
         ranks: Ranks,
         supervisor: Supervisor,
         setup_seconds: float,
     ) -> None:
-        self.run, self.trunk, self.order = run, trunk, order
+        self.run, self.trunk, self.task = run, trunk, task
         self.ranks, self.supervisor = ranks, supervisor
         self.spec, self.train = run.spec, run.spec.train
         self.saved_at = self.read_at = self.report_due = time.monotonic()
@@ -79,11 +80,11 @@ class Training:
         self.counted_lengths = b"", b""
         checkpoint = self._furthest_checkpoint()
         self.counters = Counters(**checkpoint.counters) if checkpoint else Counters()
-        self.trainer = Trainer(self.spec, order.placement, ranks, checkpoint and checkpoint.tensors)
+        self.trainer = Trainer(self.spec, task.placement, ranks, checkpoint and checkpoint.tensors)
         if checkpoint:
             self.trainer.restore_moments(checkpoint.tensors, self.counters.step, self.batches.at(0))
         step, steps = self.counters.step, self.train.steps
-        self._say(f"{run.name}: from step {step} of {steps}, with {order.placement}")
+        self._say(f"{run.name}: from step {step} of {steps}, with {task.placement}")
 
     def complete(self, once_compiled: Callable[[], None]) -> bool:
         """Trains to the end and records the result. False if it had to stop first."""
@@ -93,7 +94,7 @@ class Training:
             if self.ranks.first and not self.speed.steps:
                 once_compiled()
             if cause := self.counters.divergence():
-                self._record({"state": "diverged", "cause": cause})
+                self._record(cause)
                 return True
             # With a stretch unread, the weights are ahead of the counters.
             at_branch = self.counters.step == self.train.branch_step and not self.unread
@@ -107,7 +108,7 @@ class Training:
                 return False
             if time.monotonic() > self.report_due:
                 self._report()
-        self._record(self._evaluate())
+        self._record(self._save_final())
         return True
 
     def _train_stretch(self) -> tuple[bool, bool]:
@@ -173,7 +174,7 @@ class Training:
         """Whether to stop, whether to save, and the steps in the next stretch."""
         if not self.ranks.first:
             return False, False, 0
-        overdue = time.monotonic() - self.saved_at > self.order.checkpoint_seconds
+        overdue = time.monotonic() - self.saved_at > self.task.checkpoint_seconds
         checkpoint_due = not self.writer.is_busy() and overdue
         steps = self.speed.steps and int(STRETCH_SECONDS * self.speed.steps / self.speed.seconds)
         stop = self.supervisor.wants_stop() or self._pilot_is_over()
@@ -182,7 +183,7 @@ class Training:
     def _pilot_is_over(self) -> bool:
         speed, least_seconds = self.speed, SHORTEST_GPU_PILOT_SECONDS * self.ranks.on_gpu
         enough = speed.steps > PILOT_STEPS and speed.seconds > least_seconds
-        return self.order.pilot and (enough or speed.seconds > PILOT_SECONDS)
+        return self.task.pilot and (enough or speed.seconds > PILOT_SECONDS)
 
     def _furthest_checkpoint(self) -> Checkpoint | None:
         path, checkpoint = None, None
@@ -225,42 +226,43 @@ class Training:
         self.saved_at = time.monotonic()
         self.speed.save_seconds = self.saved_at - began
 
-    def _evaluate(self) -> Json:
-        result: Json = {"state": "done"}
+    def _save_final(self) -> str | None:
+        """Saves the weights and their scores. Returns the cause instead, if it has diverged."""
         began = time.monotonic()
-        for name, text in validation_sets(self.spec.data).items():
-            nats = self.trainer.score(text)
-            self.supervisor.beat()
-            suffix = f"_{name}" if "loss" in result else ""
-            result[f"loss{suffix}"] = nats / text.target_tokens
-            if text.target_bytes:
-                result[f"bits_per_byte{suffix}"] = nats / math.log(2) / text.target_bytes
+        scores = dict(score_validation(self.spec.data, self.trainer.score, self.supervisor.beat))
         self.speed.score_seconds = time.monotonic() - began
-        if self.counters.is_untrained(result["loss"]):
-            return {"state": "diverged", "cause": "it ended worse than it began; lower train.lr"}
+        if self.counters.is_untrained(scores[self.spec.data.measure].loss):
+            return "it ended worse than it began; lower train.lr"
         self.writer.wait()
         weights = self.trainer.weights()
         if self.ranks.first:
+            shutil.rmtree(self.run.path / "scores", ignore_errors=True)  # Of an attempt before.
             checkpoints.save_tensors(self.run.weights, weights, {"format": "pt"})
-        return result
+            for measure, score in scores.items():
+                self.run.save_score(measure, score)
+        self._say(f"{self.run.name}: loss {scores[self.spec.data.measure].loss:.4f}")
+        return None
 
-    def _record(self, result: Json) -> None:
+    def _record(self, divergence: str | None) -> None:
         self.writer.wait()
         self._report()
         if self.ranks.first:
             self._count_time()
-            measured = {
-                "tokens": self.counters.tokens,
-                "flops": self.counters.flops,
-                "gpu": self.speed.gpu,
-                "gpu_hours": self.counters.gpu_seconds / 3600,
-                "tokens_per_second": self.speed.tokens_per_second,
-                "mfu": self.speed.mfu,
-            }
-            self.run.finish({**result, **measured, "environment": self._environment()})
+            result = Result(
+                state="diverged" if divergence else "done",
+                cause=divergence,
+                tokens=self.counters.tokens,
+                flops=self.counters.flops,
+                gpu=self.speed.gpu,
+                gpu_hours=self.counters.gpu_seconds / 3600,
+                tokens_per_second=self.speed.tokens_per_second,
+                mfu=self.speed.mfu,
+                environment=self._environment(),
+            )
+            self.run.finish(result)
             shutil.rmtree(self.run.checkpoints, ignore_errors=True)
             self.supervisor.note_saved()
-        self._say(f"{self.run.name}: {result}")
+        self._say(f"{self.run.name}: {divergence or 'done'}")
 
     def _report(self) -> None:
         began = time.monotonic()
@@ -274,25 +276,11 @@ class Training:
             self.speed.sample_busy(self.supervisor.gpu_share())
         self.run.write_curve(self.counters.curve)
         loss = self.counters.curve[-1][CURVE_COLUMNS.index("loss")] if self.counters.curve else None
-        self.trunk.write(
-            "progress", {"run": self.run.name, "step": self.counters.step, "loss": loss}
-        )
+        self.trunk.write(Progress(run=self.run.name, step=self.counters.step, loss=loss))
         if self.speed.steps:
             ended = self._pilot_is_over() or self.counters.step == self.train.steps
             self.trunk.write(
-                "speed",
-                {
-                    "order": self.order.id if ended else None,
-                    "gpu": self.speed.gpu,
-                    "params": self.run.description["row"]["params"],
-                    "flops_per_second": self.speed.flops_per_second,
-                    "seconds_per_step": self.speed.seconds / self.speed.steps,
-                    "startup_seconds": self.speed.startup_seconds,
-                    "save_seconds": self.speed.save_seconds,
-                    "score_seconds": self.speed.score_seconds,
-                    "peak_gpu_bytes": self.speed.peak_gpu_bytes,
-                    "gpu_busy": self.speed.gpu_busy,
-                },
+                self.speed.record(self.run.description.row.params, self.task.id if ended else None)
             )
 
     def _count_time(self) -> None:
@@ -309,8 +297,8 @@ class Training:
             "host": platform.node(),
             "machine": platform.machine(),
             "gpu": self.speed.gpu,
-            "placement": self.order.placement.model_dump(),
-            "pool": self.order.pool,
+            "placement": self.task.placement.model_dump(),
+            "pool": self.task.pool,
             "data_fingerprint": self.spec.data.fingerprint,
         }
 

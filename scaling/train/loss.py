@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from scaling.data.batches import IGNORED
 from scaling.model import kernels
 from scaling.model.families import has_plain_head
-from scaling.spec.memory import loss_chunk_tokens
+from scaling.spec.cost.memory import loss_chunk_tokens
 
 
 class Loss(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from scaling.spec.hardware import BrokenGpuError
+from scaling.spec.cost.hardware import BrokenGpuError
 from scaling.train.rendezvous import FolderStore
 from scaling_base.errors import UserError, first_line
 

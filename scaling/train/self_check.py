@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from scaling.data.batches import IGNORED, Batch, training_batches
 from scaling.model import build_model, checkpoint_activations
-from scaling.spec.placement import Placement
+from scaling.spec.cost.placement import Placement
 from scaling.spec.run import RunSpec
 from scaling.train.loss import ModelWithLoss
 from scaling.train.ranks import Ranks

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import pynvml
 import torch
 
-from scaling.spec.hardware import match_gpu
+from scaling.spec.cost.hardware import match_gpu
+from scaling.sweep.store.records import Speed
 from scaling.train.ranks import Ranks
 
 
@@ -41,6 +42,13 @@ class Speedometer:
         self.flops += flops
         self.seconds += seconds
         self.gpu_seconds += seconds * gpu_share
+
+    def record(self, params: float, task: str | None) -> Speed:
+        names = Speed.model_fields.keys() - {"task", "params", "seconds_per_step"}
+        measured = {name: getattr(self, name) for name in names}
+        return Speed(
+            task=task, params=params, seconds_per_step=self.seconds / self.steps, **measured
+        )
 
     def sample_busy(self, gpu_share: float) -> None:
         """Asks the driver for what part of the last moment the GPU ran a kernel. A MIG slice does

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from scaling.data.batches import GlobalBatch
 from scaling.model import build_model, checkpoint_activations
-from scaling.spec.placement import Placement
+from scaling.spec.cost.placement import Placement
 from scaling.spec.run import RunSpec
 from scaling.train.compiling import compile_by_block
 from scaling.train.cpu_block import speed_up_blocks

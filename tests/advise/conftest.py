@@ -1,9 +1,7 @@
 import pytest
 import yaml
 
-from scaling.launch.planning.estimate import plan
-from scaling.launch.submission import _store
-from scaling.sweep.folder import SweepFolder
+from tests import made_up
 from tests.laws.conftest import fitted  # noqa: F401
 from tests.laws.ratio_grid import law
 
@@ -20,15 +18,13 @@ def tokens_folder(tmp_path_factory):
 
 @pytest.fixture
 def finish(tmp_path):
-    """Stores a sweep file's runs as `submit` does, with the law's losses in place of training."""
+    """Submits a sweep file, with the law's losses in place of training."""
 
     def store(file, folder=tmp_path / "out", result=lambda row: {}):
-        folder = SweepFolder.create(folder, "made-up")
-        for run in plan(file).plan.runs:
-            _store(folder, run, {"sweep_file": str(file)})
-            loss = law(run.row["params"], run.row["tokens"])
-            folder.run(run.name).finish({"state": "done", "loss": loss} | result(run.row))
-        return folder.path
+        def outcome(row):
+            return {"loss": law(row["params"], row["tokens"])} | result(row)
+
+        return made_up.finish(file, folder, outcome)
 
     return store
 

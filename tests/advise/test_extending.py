@@ -8,12 +8,10 @@ import yaml
 from benchmarks import next_runs as benchmark
 from scaling.advise.extending import next_runs
 from scaling.advise.sources import fit
-from scaling.launch.backends.local import LocalBackend
 from scaling.launch.planning.estimate import plan
-from scaling.launch.submission import submit
-from scaling.sweep.folder import SweepFolder
 from scaling_base.errors import UserError
 from scaling_laws import published, refusal_to_allocate
+from tests import made_up
 
 SIZES = 2e7 * 2.0 ** np.arange(5)
 
@@ -64,19 +62,13 @@ def test_a_count_without_embeddings_is_written_as_shapes(tmp_path):
 
 
 @pytest.fixture
-def pretend(monkeypatch, tmp_path):
+def pretend(tmp_path):
     """Lays out a sweep's folder, and gives its runs a law's losses in place of training them."""
-    monkeypatch.setattr(LocalBackend, "start", lambda *_: None)
 
-    def finish(file):
-        submit(file, tmp_path / "out")
-        for run in SweepFolder.open(tmp_path / "out").runs():
-            row = run.description["row"]
-            loss = 1 + 30 * row["params"] ** -0.3 + 40 * row["tokens"] ** -0.3
-            run.finish({"state": "done", "loss": loss})
-        return tmp_path / "out"
+    def outcome(row):
+        return {"loss": 1 + 30 * row["params"] ** -0.3 + 40 * row["tokens"] ** -0.3}
 
-    return finish
+    return lambda file: made_up.finish(file, tmp_path / "out", outcome)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from scaling.launch.doctor import doctor
 from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import submit
 from scaling.launch.usage import spent_gpu_hours
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 from tests.launch import watch
 
 EAGER = {"compile": False}
@@ -31,8 +31,8 @@ def test_a_broken_driver_fails_no_trunk(monkeypatch, sweep_file, out, error, wor
     watch.train(sweep_file(grid=SHORT | {"seed": [0, 1]}), out)
     assert words in watch.log(out)
     folder = SweepFolder(out)
-    for name, order in folder.queue().orders.items():
-        assert folder.has_work(folder.trunk(name), order)
+    for name, task in folder.queue().tasks.items():
+        assert folder.has_work(folder.trunk(name), task)
         assert not folder.trunk(name).holder()
 
 

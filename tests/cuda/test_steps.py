@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from scaling.launch.planning.estimate import plan
-from scaling.spec.memory import peak_bytes
+from scaling.spec.cost.memory import peak_bytes
 from tests.null_gpu.measure import alone_among, in_new_process, measure
 
 GPT2, LLAMA3 = 50_257, 128_256

@@ -7,7 +7,7 @@ import pytest
 
 from scaling.data.prepare import standard_library_files
 from scaling.launch.progress import status
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 from tests.launch import watch
 
 # A low rate, so that training does not amplify rounding. The cooldown outlasts several stretches.
@@ -29,7 +29,7 @@ def assert_same_training(out, reference, tolerance):
 
 
 def placement(out):
-    return SweepFolder(out).runs()[-1].result()["environment"]["placement"]
+    return SweepFolder(out).runs()[-1].result().environment["placement"]
 
 
 def test_text_goes_through_to_a_recommendation(cli, sweep_file, on_cpu, tmp_path, out):

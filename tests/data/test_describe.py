@@ -25,21 +25,20 @@ def other_tokenizer(tmp_path_factory, text_set):
     return folder
 
 
-def test_the_fingerprint_follows_what_decides_a_loss(describe, text_set, copy):
+def test_the_fingerprint_follows_what_decides_the_weights(describe, text_set, copy):
     original = describe(text_set).fingerprint
-    assert describe(copy, max_epochs=4).fingerprint == original
+    assert describe(copy, max_epochs=4, validation_tokens=100).fingerprint == original
     others = [
         describe(copy, context=32),
         describe(copy, "encoder"),
         describe(copy, unique_tokens="10K"),
-        describe(copy, validation_tokens=100),
     ]
     assert {other.corpus for other in others} == {describe(text_set).corpus}
     assert others[0].corpus.startswith("set@")
     ids = np.fromfile(copy / "train.bin", "<u2")
     ids[54_321] ^= 1
     ids.tofile(copy / "train.bin")
-    assert len({original, describe(copy).fingerprint, *(o.fingerprint for o in others)}) == 6
+    assert len({original, describe(copy).fingerprint, *(o.fingerprint for o in others)}) == 5
     assert describe(copy).corpus != others[0].corpus
 
 

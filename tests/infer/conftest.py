@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from scaling.data.prepare import prepare_data
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 
 ROOT = Path(__file__).parent.parent.parent
 NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}

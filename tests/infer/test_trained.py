@@ -17,7 +17,7 @@ from scaling.infer.decoding import Decoding
 from scaling.infer.text import _fill_spans, generate_text
 from scaling.infer.trained import load_run
 from scaling.infer.translation import corpus_bleu, read_sentences, translate
-from scaling.sweep.folder import SweepFolder, find_run
+from scaling.sweep.store.folder import SweepFolder, find_run
 from scaling_base.errors import UserError
 
 SHORT = Decoding(max_tokens=5)
@@ -47,7 +47,7 @@ def test_a_converted_run_has_the_same_loss_in_transformers(run_of, objective, tm
         ).loss
     else:
         loss = F.cross_entropy(theirs(inputs).logits.flatten(0, 1), targets.flatten())
-    assert loss.item() == pytest.approx(run.result()["loss"], abs=1e-5)
+    assert loss.item() == pytest.approx(run.outcome()["loss"], abs=1e-5)
     with pytest.raises(UserError, match="not empty"):
         convert_run(run.path, None, tmp_path)
 

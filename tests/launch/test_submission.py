@@ -17,7 +17,8 @@ from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import status
 from scaling.launch.submission import submit
 from scaling.launch.usage import spent_gpu_hours
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Speed
 from scaling_base.errors import UserError
 from tests.launch import watch
 
@@ -93,8 +94,8 @@ def test_the_commands_report_a_sweep(cli, sweep_file, out):
     assert "from step 32" in cli("logs", out, table.run[0][-6:]).stdout
     assert not watch.processes(out)
     run = SweepFolder.open(out).run(table.run[0])
-    assert run.result()["environment"]["data_fingerprint"] == run.spec.data.fingerprint
-    assert run.description["submitted"]["scaling"]
+    assert run.result().environment["data_fingerprint"] == run.spec.data.fingerprint
+    assert run.description.submitted.scaling
 
 
 def test_two_submits_at_once_train_each_run_once(sweep_file, out):
@@ -165,8 +166,8 @@ def test_a_pilot_measures_speed_and_wastes_nothing(sweep_file, out):
     assert watch.finish(out).counts == {"planned": 1}
     assert not plan(sweep).measured
     (placed,) = plan(sweep, out=out).trunks
-    speed = SweepFolder(out).trunk(placed.trunk.name).read("speed")
-    assert placed.flops_per_second == speed["flops_per_second"]
+    speed = SweepFolder(out).trunk(placed.trunk.name).read(Speed)
+    assert placed.flops_per_second == speed.flops_per_second
     reached = watch.step(out)
     watch.train(sweep, out)
     assert f"from step {reached} of 1000" in watch.log(out)

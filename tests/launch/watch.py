@@ -9,8 +9,9 @@ import psutil
 from scaling.launch.backends.jobs import live_jobs
 from scaling.launch.progress import status, wait
 from scaling.launch.submission import submit
-from scaling.sweep.folder import SweepFolder
-from scaling.sweep.tables import curves_table
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Progress
+from scaling.sweep.store.tables import curves_table
 
 
 def until(condition, seconds=120):
@@ -57,9 +58,8 @@ def starts(out):
 
 def step(out):
     folder = SweepFolder(out)
-    return sum(
-        folder.trunk(name).read("progress").get("step", 0) for name in folder.names_in("trunks")
-    )
+    reached = (folder.trunk(name).read(Progress) for name in folder.names_in("trunks"))
+    return sum(progress.step for progress in reached if progress)
 
 
 def processes(out):

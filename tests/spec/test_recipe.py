@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaling.spec.hardware import match_gpu
+from scaling.spec.cost.hardware import match_gpu
 from scaling.spec.recipe import resolve_training
 from scaling.spec.schedule import learning_rate
 from scaling.spec.training import TrainSettings

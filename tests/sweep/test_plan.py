@@ -2,7 +2,7 @@ import pytest
 
 from scaling.data.describe import describe_data
 from scaling.sweep.plan import plan_sweep
-from scaling.sweep.variant import group_labels
+from scaling.sweep.store.variant import group_labels
 from scaling_base.errors import UserError
 
 
@@ -41,7 +41,7 @@ def test_any_setting_is_an_axis_and_recipes_become_groups(plan):
     axes = {"positions": ["rotary", "learned"], "train.lr": [0.01, 0.02], "seeds": [0, 1]}
     runs = plan(grid={"params": ["10K", "20K"], "tokens": "20K", **axes}).runs
     assert len(runs) == 16
-    assert set(group_labels([run.variant for run in runs])) == {
+    assert set(group_labels(runs)) == {
         "positions=rotary",
         "positions=learned",
     }
@@ -49,16 +49,16 @@ def test_any_setting_is_an_axis_and_recipes_become_groups(plan):
 
 def test_a_group_is_named_by_no_more_settings_than_it_takes(plan):
     runs = plan(grid={"params": "20K", "tokens": "20K", "family": ["decoder", "lstm"]}).runs
-    assert group_labels([run.variant for run in runs]) == ["family=decoder", "family=lstm"]
+    assert group_labels(runs) == ["family=decoder", "family=lstm"]
 
 
 def test_budgets_by_ratio_by_flops_and_by_list(plan):
     (ratio,) = plan(grid={"params": "10K", "tokens_per_param": 20}).runs
-    assert ratio.row["tokens"] / ratio.row["params"] == pytest.approx(20, rel=0.01)
+    assert ratio.row.tokens / ratio.row.params == pytest.approx(20, rel=0.01)
     for run in plan(grid={"params": ["10K", "20K"], "flops": "1e10"}).runs:
-        assert run.row["flops"] == pytest.approx(1e10, rel=0.01)
+        assert run.row.flops == pytest.approx(1e10, rel=0.01)
     listed = plan(runs=[{"width": 16, "depth": 3}, {"params": "10K"}], grid={"tokens": "20K"}).runs
-    assert (listed[0].row["width"], listed[0].row["depth"], len(listed)) == (16, 3, 2)
+    assert (listed[0].row.width, listed[0].row.depth, len(listed)) == (16, 3, 2)
 
 
 @pytest.mark.parametrize(

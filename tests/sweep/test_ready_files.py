@@ -11,8 +11,8 @@ from scaling.data.prepare import prepare_data
 from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import wait
 from scaling.launch.submission import submit
-from scaling.sweep.folder import SweepFolder
-from scaling.sweep.tables import runs_table
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.tables import runs_table
 from tests.conftest import ROOT
 
 FILES = sorted(str(file.relative_to(ROOT / "sweeps")) for file in ROOT.glob("sweeps/**/*.yaml"))

@@ -15,8 +15,9 @@ import pytest
 
 from scaling.launch.cancelling import cancel
 from scaling.launch.submission import submit
-from scaling.sweep.folder import CURVE_COLUMNS, SweepFolder, write_json
-from scaling.sweep.tables import runs_table
+from scaling.sweep.store.folder import CURVE_COLUMNS, SweepFolder, write_record
+from scaling.sweep.store.records import Result
+from scaling.sweep.store.tables import runs_table
 from scaling.tracking import mirror as wandb_mirror
 from scaling_base.errors import UserError
 from scaling_laws import read_table
@@ -158,7 +159,7 @@ def assert_mirrored(run, history, summary):
     for logged, column in {"tokens": "tokens", "flops": "flops", "train/loss": "loss"}.items():
         assert [point[logged] for point in history] == [float(row[column]) for row in curve(run)]
     assert history[-1]["throughput/tokens_per_second"] > 0
-    assert (summary["state"], summary["loss"]) == ("done", run.result()["loss"])
+    assert (summary["state"], summary["loss"]) == ("done", run.outcome()["loss"])
 
 
 def assert_on_server(folder, server):
@@ -198,7 +199,7 @@ def test_offline_files_hold_each_step_once_after_kills_and_resumes(sweep_file, s
         record, history, summary = found[run.name]
         assert_mirrored(run, history, summary)
         assert (record.project, record.run_group) == ("laws", "tiny")
-        assert values(record.config.update)["params"] == run.description["row"]["params"]
+        assert values(record.config.update)["params"] == run.description.row.params
     assert not server.bodies
     assert not any(KEY.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
     for path in out.glob("wandb/*/*.wandb"):
@@ -299,15 +300,15 @@ def test_a_mirrored_sweep_reads_back_as_its_own_table(folder, server):
     assert mirrored["group"].nunique() == 1
 
     server.runs.clear()
-    long.description["variant"]["weight_decay"] = 0.5
-    write_json(long.path / "run.json", long.description)
+    long.description.variant["weight_decay"] = 0.5
+    write_record(long.path / "run.json", long.description)
     wandb_mirror.sync(folder.path, "lab/laws")
     assert read_table("wandb:lab/laws").rows["group"].nunique() == 2
 
 
 def test_a_diverged_run_is_failed_and_has_no_loss(folder, server):
     run = folder.runs()[0]
-    run.finish({"state": "diverged", "cause": "the loss was not finite"})
+    run.finish(Result(state="diverged", cause="the loss was not finite"))
     run.write_curve([[1, 256, 1e6, 5.0], [2, 512, 2e6, float("nan")]])
     assert run.name in wandb_mirror.sync(folder.path, "laws").sent
     summary = json.loads(server.named(run.name)["summaryMetrics"])

@@ -10,7 +10,7 @@ from safetensors.torch import load_model
 from scaling.data.batches import training_batches, validation_sets
 from scaling.model import build_model
 from scaling.spec.schedule import learning_rate
-from scaling.sweep.folder import find_run
+from scaling.sweep.store.folder import find_run
 from tests.launch import watch
 
 
@@ -60,7 +60,7 @@ def test_the_loss_is_a_plain_loops(sweep_file, tmp_path, train, resources, toler
     model = {"context": 32, "tied_embeddings": True}
     watch.train(sweep_file(train=settings, resources=resources, model=model), tmp_path / "out")
     run = find_run(tmp_path / "out")
-    result, (validation,) = run.result(), validation_sets(run.spec.data).values()
+    result, (validation,) = run.outcome(), validation_sets(run.spec.data).values()
     expected = cross_entropy(plain_loop(run.spec), validation).item()
     assert result["tokens"] == 20_480
     assert result["loss"] == pytest.approx(expected, abs=tolerance)

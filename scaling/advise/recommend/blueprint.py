@@ -12,9 +12,9 @@ from scaling.spec.data import DataSettings, DataSpec
 from scaling.spec.model import Family, ModelSettings
 from scaling.spec.shapes import family_and_context
 from scaling.spec.training import Rule, TrainSettings
-from scaling.sweep.folder import StoredRun, SweepFolder
 from scaling.sweep.settings_file import validate
-from scaling.sweep.variant import SIZES
+from scaling.sweep.store.folder import StoredRun, SweepFolder, is_sweep_folder
+from scaling.sweep.store.variant import SIZES
 from scaling_base.errors import UserError
 from scaling_base.files import user_path
 from scaling_laws.result import Fit
@@ -47,7 +47,7 @@ class Blueprint:
 
 
 def sweep_folder(source: object) -> SweepFolder | None:
-    if isinstance(source, str | Path) and (path := user_path(source)).is_dir():
+    if isinstance(source, str | Path) and is_sweep_folder(path := user_path(source)):
         return SweepFolder.open(path)
     return None
 
@@ -83,19 +83,19 @@ def _family(fit: Fit) -> Family | None:
 
 def _from_sweep(folder: SweepFolder, fit: Fit) -> Blueprint:
     runs = [folder.run(name) for name in fit.runs.sort_values(["params", "tokens"])["run"]]
-    settings = [run.description["settings"] for run in runs]
+    settings = [run.description.settings for run in runs]
     # Sizes that the sweep varied are chosen afresh. Those that it pinned are part of its recipe.
-    varied = {key for key in SIZES if len({each["model"].get(key) for each in settings}) > 1}
-    model = {key: value for key, value in settings[-1]["model"].items() if key not in varied}
-    specs = [spec["data"] for run in runs if (spec := run.description["spec"])]
+    varied = {key for key in SIZES if len({each.model.get(key) for each in settings}) > 1}
+    model = {key: value for key, value in settings[-1].model.items() if key not in varied}
+    specs = [spec for run in runs if (spec := run.description.data)]
     data = None
     if specs:
-        data = validate(DataSpec, max(specs, key=lambda spec: spec["epoch_tokens"]))
+        data = max(specs, key=lambda spec: spec.epoch_tokens)
         whole = data.settings.model_dump(exclude={"unique_tokens", "max_epochs"})
         data = data.model_copy(update={"settings": validate(DataSettings, whole)})
     return Blueprint(
         validate(ModelSettings, model),
-        validate(TrainSettings, settings[-1]["train"]),
+        validate(TrainSettings, settings[-1].train),
         data.vocab_size if data else None,
         data,
         runs[-1],

@@ -62,7 +62,7 @@ def build_run(decision: Decision, fit: Fit, plan: Blueprint) -> BuiltRun:
     target, model = _nearest_model(decision, plan)
     size, data = _size(model, decision), plan.data
     per_token = float(fit.cost.per_token(size))
-    if plan.largest and data and not (plan.largest.command or plan.untrusted):
+    if plan.largest and data and not (plan.largest.description.command or plan.untrusted):
         per_token = training_flops(model, data.input_length, data.source_length)
         per_token /= data.example_tokens
     notes = []
@@ -105,7 +105,7 @@ def build_run(decision: Decision, fit: Fit, plan: Blueprint) -> BuiltRun:
 
 
 def _data_notes(plan: Blueprint, data: DataSpec, tokens: int, unique: float) -> Iterator[str]:
-    if plan.largest and plan.largest.description["row"].get("measure") not in (None, data.measure):
+    if plan.largest and plan.largest.description.row.measure not in (None, data.measure):
         yield (
             f"{data.name} is scored on other text or another tokenizer than the sweep was, so the"
             " run's loss will not compare with the forecast."

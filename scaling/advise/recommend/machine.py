@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from scaling.advise.request import Request
-from scaling.spec.hardware import (
+from scaling.spec.cost.hardware import (
     ASSUMED_GPU,
     BUSY_TOKENS,
-    LARGE_MODEL_MFU,
     Gpu,
-    assumed_mfu,
     find_gpu,
     match_gpu,
 )
-from scaling.spec.memory import state_bytes, usable_bytes
+from scaling.spec.cost.memory import state_bytes, usable_bytes
+from scaling.spec.cost.speed import LARGE_MODEL_MFU, assumed_mfu
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 

@@ -15,8 +15,8 @@ from scaling.advise.sweep_files import (
 )
 from scaling.spec.data import DataSettings
 from scaling.spec.training import TrainSettings
-from scaling.sweep.folder import Json
-from scaling.sweep.variant import SIZES
+from scaling.sweep.store.records import Json
+from scaling.sweep.store.variant import SIZES
 from scaling_laws.decision import Decision
 
 FORECAST_VERSION = 1
@@ -34,7 +34,7 @@ def write_run_file(path: Path, run: BuiltRun, plan: Blueprint, decision: Decisio
     model = plan.model.model_dump(mode="json", exclude_defaults=True)
     point: Json = {"params": run.target_params, "tokens": run.tokens, "held_out": True}
     content: Json = {"name": path.stem}
-    own_trainer = plan.largest and plan.largest.command
+    own_trainer = plan.largest and plan.largest.description.command
     if plan.data:
         content |= {"data": _data(plan.data.settings, run, plan), "objective": plan.data.objective}
     elif own_trainer:
@@ -58,9 +58,9 @@ def write_run_file(path: Path, run: BuiltRun, plan: Blueprint, decision: Decisio
         "tokens": run.tokens,
         **{name: getattr(decision, name) for name in ("law", "params_count", "loss_name")},
     }
-    if plan.largest and (row := plan.largest.description["row"]).get("measure"):
+    if plan.largest and (row := plan.largest.description.row).measure:
         measure = "byte_measure" if decision.loss_name == "bits_per_byte" else "measure"
-        point["forecast"][measure] = row[measure]
+        point["forecast"][measure] = getattr(row, measure)
     header = _HEADER if plan.data or own_trainer else _HEADER + _NO_DATA
     return write_settings(path, header, content | {"runs": [point]}, home)
 

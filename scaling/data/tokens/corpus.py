@@ -151,7 +151,8 @@ def _open_source(
     if not train:
         raise UserError(f"{path} holds only validation or test files, and nothing to train on")
     validation = _shards(validation_files, vocabulary, settings)
-    if scored and not validation:
+    # Even where they are not scored, so that naming a validation set changes no training.
+    if not validation and (scored or (settings.hold_out and scored_files.isdisjoint(files))):
         train, validation = _hold_out_ends(train)
     return _checked(train, vocabulary), _foreign_validation(validation, vocabulary, settings)
 

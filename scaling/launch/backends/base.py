@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
-from scaling.sweep.folder import SweepFolder
-from scaling.sweep.queue import Pool, Queue, WorkerOptions
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.queue import Pool, Queue, WorkerOptions
 from scaling_base.errors import UserError
 
 

@@ -4,8 +4,9 @@ from scaling.launch.backends.base import Backend, Job
 from scaling.launch.backends.local import LocalBackend
 from scaling.launch.backends.slurm import SlurmBackend
 from scaling.launch.usage import usage_file
-from scaling.sweep.folder import SweepFolder, read_json
-from scaling.sweep.queue import Queue
+from scaling.sweep.store.folder import SweepFolder, read_record
+from scaling.sweep.store.queue import Queue
+from scaling.sweep.store.records import Usage
 
 BACKENDS: tuple[type[Backend], ...] = SlurmBackend, LocalBackend
 
@@ -23,4 +24,5 @@ def will_look_for_work(folder: SweepFolder, job: Job) -> bool:
     """A worker marks itself as leaving before its last look at the queue."""
     if job.state == "COMPLETING":
         return False
-    return job.state == "PENDING" or not read_json(usage_file(folder, job.pool, job.id)).get("left")
+    usage = read_record(usage_file(folder, job.pool, job.id), Usage)
+    return job.state == "PENDING" or not (usage and usage.left)

@@ -14,8 +14,8 @@ from scaling.launch.backends.base import Job, JobRequest
 from scaling.launch.profile import Hardware, local_gpus
 from scaling.launch.usage import SILENT_SECONDS, usages
 from scaling.launch.worker.main import work
-from scaling.sweep.folder import SweepFolder
-from scaling.sweep.queue import Pool, Queue, WorkerOptions
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.queue import Pool, Queue, WorkerOptions
 from scaling_base.errors import UserError
 
 A_YEAR_IN_MINUTES = 525_600
@@ -63,9 +63,9 @@ class LocalBackend:
                 jobs += [Job(name, job_id, "RUNNING") for job_id in _processes(folder.pool(name))]
             elif pool.host:  # Another machine's processes show only through what they write.
                 jobs += [
-                    Job(name, usage["job"], "RUNNING")
+                    Job(name, usage.job, "RUNNING")
                     for usage in usages(folder, name)
-                    if not usage["left"] and time.time() - usage["time"] < SILENT_SECONDS
+                    if not usage.left and time.time() - usage.time < SILENT_SECONDS
                 ]
         return jobs
 

@@ -16,8 +16,8 @@ from scaling.launch.backends.base import Job, JobRequest, OverLimit
 from scaling.launch.profile import ClusterProfile
 from scaling.launch.worker.main import work
 from scaling.launch.worker.requeueing import requeue_lines
-from scaling.sweep.folder import SweepFolder
-from scaling.sweep.queue import Pool, Queue
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.queue import Pool, Queue
 from scaling_base.errors import UserError
 
 _OVER_A_LIMIT = re.compile(
@@ -63,9 +63,9 @@ class SlurmBackend:
         """Asks the scheduler once at most. A finished sweep needs none."""
         pools = {pool.job_name: name for name, pool in queue.pools.items() if pool.host is None}
         has_work = (
-            folder.has_work(folder.trunk(trunk), order)
-            for trunk, order in queue.orders.items()
-            if queue.pools[order.pool].host is None
+            folder.has_work(folder.trunk(trunk), task)
+            for trunk, task in queue.tasks.items()
+            if queue.pools[task.pool].host is None
         )
         if not (pools and (shutil.which("squeue") or any(has_work))):
             return []

@@ -11,16 +11,16 @@ from tempfile import TemporaryDirectory
 
 from scaling.launch.backends import slurm
 from scaling.launch.doctor.job_faults import LOG_LINES, NEVER_STARTS, early_death, fix_for
-from scaling.launch.doctor.node_checks import FIXES, Checkup, Finding, examine, failure
+from scaling.launch.doctor.node_checks import FIXES, Checkup, Finding, NodeReport, examine, failure
 from scaling.launch.doctor.site_rules import site_warnings
 from scaling.launch.freeze import freeze_code
 from scaling.launch.log_files import job_logs, tail
 from scaling.launch.planning.estimate import plan
 from scaling.launch.profile import ClusterProfile
 from scaling.spec.record import parse_duration
-from scaling.sweep.folder import Json, SweepFolder
-from scaling.sweep.queue import Pool
 from scaling.sweep.settings_file import read_settings
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.queue import Pool
 from scaling_base.errors import UserError, require, suggest
 
 JOB_SECONDS = 900
@@ -64,7 +64,9 @@ def doctor(
             gpu=hardware.gpu,
             gpu_bytes=hardware.gpu_bytes,
             own_trainer=any(run.command for run in runs),
-            data=tuple({run.spec.data.fingerprint: run.spec for run in runs if run.spec}.values()),
+            data=tuple(
+                {run.spec.data.scored_fingerprint: run.spec for run in runs if run.spec}.values()
+            ),
         )
         findings = _Visit(profile, folder, checkup, on_update).make(timeout_seconds)
         lines = [line for file in job_logs(folder) for line in tail(file, LOG_LINES)]
@@ -165,7 +167,7 @@ class _Visit:
         while queued := self._queued():
             _, job, state, reason = queued[0]
             waited, reports = time.monotonic() - began, self.checkup.reports()
-            at = [report.get("at") for report in reports]
+            at = [report.at for report in reports]
             if state == "PENDING":
                 doing = f"job {job} is pending ({reason})"
                 if NEVER_STARTS.search(reason):
@@ -191,7 +193,7 @@ class _Visit:
         status = self.exit_status.read_text().strip() if self.exit_status.exists() else None
         if stopped:
             job = stopped
-        elif status == "0" and all(report and not report["at"] for report in reports):
+        elif status == "0" and all(report.host and not report.at for report in reports):
             job = self._ran(reports)
         elif self.checkup.signal_sent.exists():
             job = self._ran(reports)
@@ -206,11 +208,11 @@ class _Visit:
             if not left_out.get(check)
         ]
 
-    def _ran(self, reports: list[Json]) -> Finding:
+    def _ran(self, reports: list[NodeReport]) -> Finding:
         if self.scontrol.exists() and not self.scontrol.read_text():
             found = "the batch script has no scontrol, so a job could not requeue itself"
             return failure("job", found, "keep SLURM's commands on the PATH in `setup`")
-        return Finding("job", "ok", f"ran on {', '.join(report['host'] for report in reports)}")
+        return Finding("job", "ok", f"ran on {', '.join(report.host for report in reports)}")
 
     def _cancel(self) -> None:
         """By its name, which is known even if sbatch was interrupted."""
@@ -222,12 +224,12 @@ class _Visit:
                     time.sleep(0.5)
 
 
-def _merge(reports: list[Json]) -> dict[str, Finding]:
+def _merge(reports: list[NodeReport]) -> dict[str, Finding]:
     """One finding for each check: a failure, with its nodes, or else what every node found."""
     by_check: dict[str, dict[str, Finding]] = {}
-    for report in filter(None, reports):
-        for finding in map(Finding._make, report["findings"]):
-            by_check.setdefault(finding.check, {})[report["host"]] = finding
+    for report in reports:
+        for finding in report.findings:
+            by_check.setdefault(finding.check, {})[report.host] = finding
     merged = {}
     for check, by_host in by_check.items():
         if failed := {host: each for host, each in by_host.items() if each.state == "failed"}:

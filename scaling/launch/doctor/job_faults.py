@@ -4,7 +4,7 @@ import re
 
 from scaling.launch.doctor.node_checks import FIXES, Finding, failure
 from scaling.launch.log_files import job_logs, tail
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 
 LOG_LINES = 15
 

@@ -16,10 +16,11 @@ from typing import Literal, NamedTuple
 from scaling.data.describe import has_changed
 from scaling.launch.worker.attempt import choose_network
 from scaling.launch.worker.failures import node_name
-from scaling.spec.hardware import Gpu, match_gpu
+from scaling.spec.cost.hardware import Gpu, match_gpu
 from scaling.spec.run import RunSpec
-from scaling.sweep.folder import Json, read_json, write_json
-from scaling.sweep.queue import Pool
+from scaling.sweep.store.folder import read_record, write_record
+from scaling.sweep.store.queue import Pool
+from scaling.sweep.store.records import Stored
 from scaling_base.errors import UserError
 
 OLDEST_TORCH = "2.13"
@@ -63,6 +64,17 @@ def failure(check: str, found: str, fix: str | None = None) -> Finding:
     return Finding(check, "failed", found, fix or FIXES[check])
 
 
+class NodeReport(Stored):
+    """Empty until the node has begun."""
+
+    host: str = ""
+    findings: list[Finding] = []
+    at: str | None = None
+    """The check that it is at."""
+    ready: bool | None = None
+    """Whether it can take part in an all-reduce, once that is known."""
+
+
 @dataclass(frozen=True)
 class Checkup:
     jobs: Path
@@ -78,13 +90,13 @@ class Checkup:
     def signal_sent(self) -> Path:
         return self.jobs / "signal-sent"
 
-    def report(self, node: int) -> Json:
-        """A node's `host`, its `findings` so far, and the check that it is `at`."""
-        return read_json(self.jobs / f"node-{node}.json")
+    def report_file(self, node: int) -> Path:
+        return self.jobs / f"node-{node}.json"
 
-    def reports(self) -> list[Json]:
+    def reports(self) -> list[NodeReport]:
         list(self.jobs.iterdir())  # Makes NFS look again, where it would trust its cache.
-        return [self.report(node) for node in range(self.pool.nodes)]
+        files = map(self.report_file, range(self.pool.nodes))
+        return [read_record(file, NodeReport) or NodeReport() for file in files]
 
 
 def examine(checkup: Checkup) -> None:
@@ -98,6 +110,7 @@ class _Node:
         self.checkup, self.pool, self.index = checkup, checkup.pool, index
         self.findings: list[Finding] = []
         self.signalled = False
+        self.ready: bool | None = None
         signal.signal(signal.SIGUSR2, lambda *_: setattr(self, "signalled", True))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -126,7 +139,8 @@ class _Node:
         ready = ready and (not self.pool.on_gpu or self._run("gpus", self._gpus))
         if ready:
             self._run("bf16", self._bf16)
-        self._post("all-reduce", ready=ready)
+        self.ready = ready
+        self._post("all-reduce")
         everywhere = ready and self._others_ready()
         if everywhere and self.pool.nodes * self.pool.ranks_per_node > 1:
             self._run("all-reduce", self._all_reduce, self.pool.ranks_per_node)
@@ -135,18 +149,14 @@ class _Node:
         if ready:
             self._run("compiler", self._compiler)
 
-    def _post(self, at: str | None, ready: bool | None = None) -> None:
-        report = self.checkup.report(self.index) | {"at": at, "findings": self.findings}
-        report["host"] = node_name()
-        write_json(
-            self.checkup.jobs / f"node-{self.index}.json",
-            report if ready is None else report | {"ready": ready},
-        )
+    def _post(self, at: str | None) -> None:
+        report = NodeReport(host=node_name(), findings=self.findings, at=at, ready=self.ready)
+        write_record(self.checkup.report_file(self.index), report)
 
     def _others_ready(self) -> bool:
         reports = self.checkup.reports
-        _until(lambda: all("ready" in report for report in reports()), CHECK_SECONDS)
-        return all(report.get("ready") for report in reports())
+        _until(lambda: all(report.ready is not None for report in reports()), CHECK_SECONDS)
+        return all(report.ready for report in reports())
 
     def _run(self, name: str, check: Callable[[int], str | Finding], ranks: int = 1) -> bool:
         """In fresh processes, as training is, so that a crash or a hang is a finding too."""
@@ -173,7 +183,9 @@ class _Node:
 
     def _shared_folder(self, _: int) -> str:
         (self.checkup.jobs / f"claim-{self.index}").symlink_to("a worker")
-        if not _until(lambda: all(self.checkup.reports()), NETWORK_SECONDS):
+        if not _until(
+            lambda: all(report.host for report in self.checkup.reports()), NETWORK_SECONDS
+        ):
             raise UserError("one node does not see the files that another writes")
         return "every node reads, writes and links in it"
 

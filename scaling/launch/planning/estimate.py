@@ -13,19 +13,14 @@ from scaling.launch.planning.placed_trunk import PlacedTrunk
 from scaling.launch.planning.placement import place
 from scaling.launch.planning.sharing import could_share, share_gpus
 from scaling.launch.profile import ClusterProfile, Hardware, this_machine
-from scaling.spec.hardware import ASSUMED_GPU, match_gpu
-from scaling.spec.placement import Placement
-from scaling.sweep.folder import Json, SweepFolder, is_sweep_folder
+from scaling.spec.cost.hardware import ASSUMED_GPU, match_gpu
+from scaling.spec.cost.placement import Placement
+from scaling.spec.cost.speed import START_SECONDS, device_flops, startup_seconds, step_seconds
 from scaling.sweep.plan import Plan, Trunk, plan_sweep
 from scaling.sweep.settings_file import read_settings
-from scaling.sweep.speed import (
-    COMPILE_SECONDS,
-    CPU_CORE_FLOPS,
-    START_SECONDS,
-    STEP_OVERHEAD_SECONDS,
-    assumed_flops_per_second,
-)
-from scaling.sweep.variant import group_labels
+from scaling.sweep.store.folder import SweepFolder, is_sweep_folder
+from scaling.sweep.store.records import Json, Speed
+from scaling.sweep.store.variant import group_labels
 from scaling_base.errors import errors_in
 
 if TYPE_CHECKING:
@@ -58,10 +53,16 @@ class Estimate:
 
     def rows(self) -> list[Json]:
         placed_by_trunk = {placed.trunk.name: placed for placed in self.trunks}
-        groups = group_labels([run.variant for run in self.plan.runs])
+        groups = group_labels(self.plan.runs)
         shared = {name: self._trunk_columns(placed) for name, placed in placed_by_trunk.items()}
         return [
-            {"run": run.name, "group": group, **run.row, "steps": run.steps, **shared[run.trunk]}
+            {
+                "run": run.name,
+                "group": group,
+                **run.row.model_dump(exclude_unset=True),
+                "steps": run.steps,
+                **shared[run.trunk],
+            }
             for run, group in zip(self.plan.runs, groups, strict=True)
         ]
 
@@ -112,15 +113,16 @@ def plan(
     """What a sweep would train and cost. Speeds measured in the sweep folder `out` correct it."""
     profile = read_settings(Path(cluster), ClusterProfile) if cluster else None
     hardware = profile.hardware() if profile else this_machine()
+    folder = SweepFolder.open(out) if out and is_sweep_folder(Path(out)) else None
     planned = plan_sweep(
         Path(sweep),
         describe_data,
         "bf16" if hardware.gpus_per_node else "fp32",
         None if needs_data else describe_expected,
+        folder,
     )
     with errors_in(sweep):
         trunks = [_place(trunk, planned, hardware) for trunk in planned.trunks]
-    folder = SweepFolder.open(out) if out and is_sweep_folder(Path(out)) else None
     corrected = _with_measured_speeds(trunks, folder, hardware) if folder else None
     longest_first = sorted(corrected or trunks, key=lambda placed: -placed.seconds)
     shared = share_gpus(longest_first, planned.sweep.resources, hardware)
@@ -129,15 +131,13 @@ def plan(
 
 def _place(trunk: Trunk, planned: Plan, hardware: Hardware) -> PlacedTrunk:
     def assumed(placement: Placement) -> PlacedTrunk:
-        speed = CPU_CORE_FLOPS
-        if hardware.gpus_per_node:
-            speed = assumed_flops_per_second(run, hardware.gpu or ASSUMED_GPU)
-        speed *= 0.75 if placement.activation_checkpointing else 1
-        flops = trunk.flops_per_step / placement.ranks
-        startup = START_SECONDS + COMPILE_SECONDS * placement.compile
-        return PlacedTrunk(
-            trunk, placement, flops / (flops / speed + STEP_OVERHEAD_SECONDS), startup
+        gpu = (hardware.gpu or ASSUMED_GPU) if hardware.gpus_per_node else None
+        flops, speed = (
+            trunk.flops_per_step / placement.ranks,
+            device_flops(gpu, run.row.params, run.row.width),
         )
+        seconds = step_seconds(flops, speed, placement.activation_checkpointing)
+        return PlacedTrunk(trunk, placement, flops / seconds, startup_seconds(placement.compile))
 
     def too_slow(placement: Placement) -> bool:
         if hardware.time_limit is None:  # This machine's GPUs would otherwise stand idle.
@@ -145,23 +145,24 @@ def _place(trunk: Trunk, planned: Plan, hardware: Hardware) -> PlacedTrunk:
         return assumed(placement).seconds > resources.finish_within
 
     run, resources = trunk.runs[0], planned.sweep.resources
-    return assumed(place(None if run.command else run.spec, resources, hardware, too_slow))
+    return assumed(place(run.our_spec, resources, hardware, too_slow))
 
 
 def _with_measured_speeds(
     trunks: list[PlacedTrunk], folder: SweepFolder, hardware: Hardware
 ) -> list[PlacedTrunk] | None:
     """Scales each assumed speed by how wrong the assumption was at the nearest measured sizes."""
-    speeds = {placed.trunk.name: folder.trunk(placed.trunk.name).read("speed") for placed in trunks}
     speeds = {
-        name: speed for name, speed in speeds.items() if speed and _ran_on(speed["gpu"], hardware)
+        placed.trunk.name: speed
+        for placed in trunks
+        if (speed := folder.trunk(placed.trunk.name).read(Speed)) and _ran_on(speed.gpu, hardware)
     }
     points = sorted(
         (
-            math.log(speed["params"]),
-            speed["flops_per_second"] / placed.flops_per_second,
-            speed["startup_seconds"],
-            math.nan if speed.get("gpu_busy") is None else speed["gpu_busy"],
+            math.log(speed.params),
+            speed.flops_per_second / placed.flops_per_second,
+            speed.startup_seconds,
+            math.nan if speed.gpu_busy is None else speed.gpu_busy,
         )
         for placed in trunks
         if (speed := speeds.get(placed.trunk.name))
@@ -172,7 +173,7 @@ def _with_measured_speeds(
     known = ~np.isnan(busy)
 
     def corrected(placed: PlacedTrunk) -> PlacedTrunk:
-        size = math.log(placed.trunk.runs[0].row["params"])
+        size = math.log(placed.trunk.runs[0].row.params)
         nearby = placed.flops_per_second * float(np.interp(size, sizes, factors))
         gpu_busy = None
         if known.any() and size <= sizes[known].max():
@@ -180,7 +181,9 @@ def _with_measured_speeds(
         return replace(
             placed,
             gpu_busy=gpu_busy,
-            flops_per_second=speeds.get(placed.trunk.name, {}).get("flops_per_second", nearby),
+            flops_per_second=own.flops_per_second
+            if (own := speeds.get(placed.trunk.name))
+            else nearby,
             startup_seconds=START_SECONDS + float(np.interp(size, sizes, startups)),
         )
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from scaling.launch.profile import Hardware
-from scaling.spec.memory import peak_bytes
-from scaling.spec.placement import Placement
+from scaling.spec.cost.memory import peak_bytes
+from scaling.spec.cost.placement import Placement
 from scaling.sweep.plan import Trunk
-from scaling.sweep.speed import scoring_flops
 
 SHORTEST_JOB_SECONDS = 900
 
@@ -31,7 +30,7 @@ class PlacedTrunk:
     @cached_property
     def _training_seconds(self) -> float:
         """With each run's forward pass over the validation text."""
-        flops = self.trunk.flops + len(self.trunk.runs) * scoring_flops(self.trunk.runs[0])
+        flops = self.trunk.flops + len(self.trunk.runs) * self.trunk.runs[0].scoring_flops
         return flops / self.flops_per_second / self.placement.ranks
 
     @property
@@ -50,8 +49,8 @@ class PlacedTrunk:
     @cached_property
     def memory_bytes(self) -> float | None:
         """The peak on each GPU. None for the user's own trainer."""
-        run = self.trunk.runs[0]
-        return peak_bytes(run.spec, self.placement) if run.spec and not run.command else None
+        spec = self.trunk.runs[0].our_spec
+        return peak_bytes(spec, self.placement) if spec else None
 
     @property
     def disk_bytes(self) -> float:
@@ -60,7 +59,7 @@ class PlacedTrunk:
         if run.command or not run.spec:
             return 0
         checkpoints = 2 + runs * run.spec.train.shares_trunk
-        return run.row["params_total"] * (4 * runs + 12 * checkpoints)
+        return (run.row.params_total or 0) * (4 * runs + 12 * checkpoints)
 
     def time_limit(self, hardware: Hardware) -> float | None:
         """Generous but short, for the scheduler's backfill. Running over only costs a requeue."""

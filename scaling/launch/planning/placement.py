@@ -5,10 +5,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 from scaling.launch.profile import Hardware
+from scaling.spec.cost.hardware import ASSUMED_GPU, BUSY_TOKENS
+from scaling.spec.cost.memory import peak_bytes, usable_bytes
+from scaling.spec.cost.placement import Placement
 from scaling.spec.counts import count_params
-from scaling.spec.hardware import ASSUMED_GPU, BUSY_TOKENS
-from scaling.spec.memory import peak_bytes, usable_bytes
-from scaling.spec.placement import Placement
 from scaling.spec.run import RunSpec
 from scaling.sweep.file import ResourceSettings
 from scaling_base.errors import UserError

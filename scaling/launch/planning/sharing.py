@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from scaling.launch.planning.placed_trunk import PlacedTrunk
 from scaling.launch.profile import Hardware
-from scaling.spec.memory import usable_bytes
+from scaling.spec.cost.memory import usable_bytes
 from scaling.sweep.file import ResourceSettings
 
 MOST_TRUNKS_PER_GPU = 8

@@ -20,10 +20,10 @@ from pathlib import Path
 from scaling.launch.worker.failures import Failure, classify, failure_of
 from scaling.launch.worker.heartbeat import Heartbeat
 from scaling.launch.worker.own_trainer import run_command
-from scaling.spec.memory import own_share
+from scaling.spec.cost.memory import own_share
 from scaling.spec.record import Record
-from scaling.sweep.folder import SweepFolder
-from scaling.sweep.queue import Order, Pool, WorkerOptions
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.queue import Pool, Task, WorkerOptions
 
 # Forking from a worker that has already imported torch makes a fresh process nearly free.
 _FORK = multiprocessing.get_context("fork")
@@ -32,7 +32,7 @@ _FORK = multiprocessing.get_context("fork")
 class Assignment(Record):
     token: str
     trunk: str
-    order: Order
+    task: Task
     own_trainer: bool
     options: WorkerOptions
 
@@ -40,7 +40,7 @@ class Assignment(Record):
 class Attempt:
     def __init__(self, folder: SweepFolder, pool: Pool, node: int, assignment: Assignment) -> None:
         self.folder, self.pool, self.node, self.assignment = folder, pool, node, assignment
-        self.rendezvous = folder.pool(assignment.order.pool) / f"{assignment.token}.rendezvous"
+        self.rendezvous = folder.pool(assignment.task.pool) / f"{assignment.token}.rendezvous"
         self.threads = max(1, pool.threads // assignment.options.trunks_per_gpu)
         if not assignment.own_trainer:
             # Each rank would otherwise start a compiler process for every core of the node.
@@ -99,10 +99,10 @@ class Attempt:
             sys.exit(1)
 
     def _train(self, rank: int, local_rank: int) -> None:
-        folder, pool, order = self.folder, self.pool, self.assignment.order
+        folder, pool, task = self.folder, self.pool, self.assignment.task
         trunk = folder.trunk(self.assignment.trunk)
         if self.assignment.own_trainer:
-            run_command(folder, trunk, order, pool, self.node, self.heartbeat)
+            run_command(folder, trunk, task, pool, self.node, self.heartbeat)
             return
         choose_network(pool)
         import torch
@@ -111,9 +111,9 @@ class Attempt:
 
         _keep_freed_memory()
         torch.set_num_threads(self.threads)
-        count = order.placement.ranks
+        count = task.placement.ranks
         ranks = join_ranks(
-            rank, count, local_rank, pool.on_gpu, self.rendezvous, 2 * order.hang_seconds
+            rank, count, local_rank, pool.on_gpu, self.rendezvous, 2 * task.hang_seconds
         )
         options = self.assignment.options
         if options.trunks_per_gpu > 1:  # Or one trunk's cache of freed memory could starve another.
@@ -122,7 +122,7 @@ class Attempt:
             torch.cuda.set_per_process_memory_fraction(limit / memory, ranks.device)
         from scaling.train.trunk import train_trunk
 
-        train_trunk(folder, trunk, order, ranks, self.heartbeat, options.self_check)
+        train_trunk(folder, trunk, task, ranks, self.heartbeat, options.self_check)
         ranks.meet()  # No rank leaves while another still needs it.
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Literal, NamedTuple
 
-from scaling.spec.hardware import BrokenGpuError
+from scaling.spec.cost.hardware import BrokenGpuError
 from scaling_base.errors import UserError, first_line
 
 Kind = Literal["refused", "gpu", "memory", "disk", "killed", "hung", "error"]

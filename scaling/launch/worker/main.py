@@ -11,15 +11,16 @@ from scaling.launch.worker.gpu_locks import take_gpus
 from scaling.launch.worker.nodes import Noticeboard
 from scaling.launch.worker.requeueing import avoid_node, starts_file
 from scaling.launch.worker.supervisor import Supervisor, Watch
-from scaling.sweep.folder import StoredTrunk, SweepFolder
-from scaling.sweep.queue import Order, WorkerOptions
+from scaling.sweep.store.folder import StoredTrunk, SweepFolder
+from scaling.sweep.store.queue import Task, WorkerOptions
+from scaling.sweep.store.records import Failure
 from scaling.tracking.following import Mirrors
 
 PATIENCE_SECONDS = 600
 """For another pool to hand a trunk over, and for room on a full disk."""
 REQUEUE_STATUS = 99
 LOOK_SECONDS = 1
-"""Between looks at the shared folder for a changed order."""
+"""Between looks at the shared folder for a changed task."""
 CLAIM_SECONDS = 30
 """Between looks for another trunk, while a shared GPU has room for one."""
 
@@ -63,10 +64,10 @@ class Worker:
         self.training: dict[str, Watch[None]] = {}
         """By trunk: one, or several that share the GPU."""
         self.next_claim = 0.0
-        self.closed_orders: set[str] = set()
+        self.closed_tasks: set[str] = set()
         # What this job held when it was killed comes first: nobody else can take it.
         self.held = {
-            name for name in self._orders() if self.folder.trunk(name).holder() == self.name
+            name for name in self._tasks() if self.folder.trunk(name).holder() == self.name
         }
 
     def serve(self) -> None:
@@ -103,7 +104,7 @@ class Worker:
             claimed = self._claim()
             if not (claimed or self.training):
                 # Either a submit that adds work sees this mark and sends new workers, or the look
-                # below sees its orders.
+                # below sees its tasks.
                 self.meter.write(left=True)
                 if claimed := self._claim():
                     self.meter.write()
@@ -123,35 +124,35 @@ class Worker:
         if not ended:
             wait(sentinels, LOOK_SECONDS if sentinels else 0)
 
-    def _train(self, trunk: StoredTrunk, order: Order) -> Watch[None]:
+    def _train(self, trunk: StoredTrunk, task: Task) -> Watch[None]:
         try:
-            with self.mirrors.following(trunk, order):
-                if cause := (yield from self.supervisor.see_through(trunk, order)):
-                    trunk.write("failure", {"order": order.id, "cause": cause})
+            with self.mirrors.following(trunk, task):
+                if cause := (yield from self.supervisor.see_through(trunk, task)):
+                    trunk.write(Failure(task=task.id, cause=cause))
         finally:
             trunk.release(self.name)
 
-    def _orders(self) -> dict[str, Order]:
+    def _tasks(self) -> dict[str, Task]:
         return {
-            name: order
-            for name, order in self.supervisor.queue().orders.items()
-            if order.pool == self.supervisor.pool_name and order.id not in self.closed_orders
+            name: task
+            for name, task in self.supervisor.queue().tasks.items()
+            if task.pool == self.supervisor.pool_name and task.id not in self.closed_tasks
         }
 
-    def _claim(self) -> tuple[StoredTrunk, Order] | None:
+    def _claim(self) -> tuple[StoredTrunk, Task] | None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not self.supervisor.stopping and time.monotonic() < deadline:
-            awaiting_handover, orders = False, self._orders()
-            free = [name for name in orders if name not in self.training]
+            awaiting_handover, tasks = False, self._tasks()
+            free = [name for name in tasks if name not in self.training]
             for name in sorted(free, key=lambda name: name not in self.held):
-                trunk, order = self.folder.trunk(name), orders[name]
+                trunk, task = self.folder.trunk(name), tasks[name]
                 if (holder := trunk.holder()) and holder != self.name:
-                    awaiting_handover |= not holder.startswith(f"{order.pool}/")
-                elif not self.folder.has_work(trunk, order):
-                    self.closed_orders.add(order.id)
+                    awaiting_handover |= not holder.startswith(f"{task.pool}/")
+                elif not self.folder.has_work(trunk, task):
+                    self.closed_tasks.add(task.id)
                     trunk.release(self.name)
                 elif trunk.claim(self.name):
-                    return trunk, order
+                    return trunk, task
             if self.training or not awaiting_handover:
                 break
             time.sleep(1)

@@ -17,9 +17,10 @@ from scaling.launch.log_files import tail
 from scaling.launch.worker.heartbeat import Heartbeat
 from scaling.spec.record import Quantity
 from scaling.sweep.command import fill
-from scaling.sweep.folder import Json, StoredRun, StoredTrunk, SweepFolder
-from scaling.sweep.queue import Order, Pool
 from scaling.sweep.settings_file import validate
+from scaling.sweep.store.folder import StoredRun, StoredTrunk, SweepFolder
+from scaling.sweep.store.queue import Pool, Task
+from scaling.sweep.store.records import Progress, Result, Score
 from scaling_base.errors import UserError, errors_in
 
 
@@ -43,29 +44,30 @@ class Report(BaseModel):
 def run_command(
     folder: SweepFolder,
     trunk: StoredTrunk,
-    order: Order,
+    task: Task,
     pool: Pool,
     node: int,
     heartbeat: Heartbeat,
 ) -> None:
     """Once on each node. Only the first node's result file is read."""
-    run = folder.run(order.runs[0])
-    assert run.command
+    run = folder.run(task.runs[0])
+    command = run.description.command
+    assert command
     own_folder = run.path / "trainer"
     own_folder.mkdir(exist_ok=True)
     result_file = own_folder / "result.json"
     if node == 0:
         result_file.unlink(missing_ok=True)
-        trunk.write("progress", {"run": run.name, "step": 0, "loss": None})
-    values = run.command.values | {"run": run.name, "folder": own_folder, "result": result_file}
+        trunk.write(Progress(run=run.name, step=0, loss=None))
+    values = command.values | {"run": run.name, "folder": own_folder, "result": result_file}
     values |= {"gpus": pool.ranks_per_node, "nodes": pool.nodes, "node_rank": node}
-    frozen = [_frozen(word, run, order, folder.code(pool.code)) for word in run.command.arguments]
+    frozen = [_frozen(word, run, task, folder.code(pool.code)) for word in command.arguments]
     # `python` means the job's own interpreter, whether or not its environment was activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     environment = {"OMP_NUM_THREADS": str(pool.threads), **os.environ, "PATH": path}
     began, saved_before = time.monotonic(), _last_change(own_folder)
     try:
-        trainer = subprocess.Popen(fill(frozen, values), cwd=order.working_folder, env=environment)
+        trainer = subprocess.Popen(fill(frozen, values), cwd=task.working_folder, env=environment)
     except (FileNotFoundError, PermissionError) as error:
         raise UserError(f"command: {error.filename} cannot be run ({error.strerror})") from None
     log = trunk.log(node * pool.ranks_per_node)
@@ -82,8 +84,8 @@ def run_command(
         last_words = "".join(tail(log, 1))
         raise ChildProcessError(f"the command ended with status {trainer.returncode}: {last_words}")
     if node == 0:
-        gpu_hours = (time.monotonic() - began) * order.placement.ranks / 3600
-        run.finish(_read_report(result_file, run) | {"gpu_hours": gpu_hours})
+        gpu_hours = (time.monotonic() - began) * task.placement.ranks / 3600
+        run.finish(_record(_read_report(result_file), run, gpu_hours))
         heartbeat.note_saved()
 
 
@@ -95,10 +97,10 @@ def _last_change(folder: Path) -> float:
     return latest
 
 
-def _frozen(word: str, run: StoredRun, order: Order, code: Path) -> str:
+def _frozen(word: str, run: StoredRun, task: Task, code: Path) -> str:
     """An argument that names submitted code is pointed at the frozen copy."""
-    path = Path(os.path.normpath(order.working_folder / word))
-    for original in map(Path, run.description["code"]):
+    path = Path(os.path.normpath(task.working_folder / word))
+    for original in run.description.code:
         if (
             path.is_relative_to(original)
             and (copy := code / path.relative_to(original.parent)).is_file()
@@ -126,27 +128,30 @@ def _watch(
             trainer.wait(0.2)
 
 
-def _read_report(path: Path, run: StoredRun) -> Json:
+def _read_report(path: Path) -> Report:
     with errors_in(path):
         try:
-            report = validate(Report, json.loads(path.read_bytes()))
+            return validate(Report, json.loads(path.read_bytes()))
         except FileNotFoundError:
             raise UserError(
                 'the command left no JSON here; have it write {"loss": ...} to {result}'
             ) from None
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
             raise UserError(f"is not JSON ({error}); write it with json.dump") from None
+
+
+def _record(report: Report, run: StoredRun, gpu_hours: float) -> Result:
+    """Stores the score and the curve, and returns the result."""
     if not math.isfinite(report.loss):
-        return {"state": "diverged", "cause": f"the trainer reported a loss of {report.loss}"}
-    result = report.model_dump(exclude={"curve"}, exclude_none=True)
-    planned = run.description["row"]
-    params, tokens = report.params or planned["params"], report.tokens or planned["tokens"]
-    flops = (
-        report.flops or planned["flops"] * params / planned["params"] * tokens / planned["tokens"]
-    )
+        cause = f"the trainer reported a loss of {report.loss}"
+        return Result(state="diverged", cause=cause, gpu_hours=gpu_hours)
+    run.save_score(run.description.measures[""], Score(**dict(report)))
+    planned = run.description.row
+    params, tokens = report.params or planned.params, report.tokens or planned.tokens
+    flops = report.flops or planned.flops * params / planned.params * tokens / planned.tokens
     if report.curve:
         run.write_curve(
             [step, point.tokens, flops * point.tokens / tokens, point.loss]
             for step, point in enumerate(report.curve, 1)
         )
-    return result | {"state": "done", "flops": flops}
+    return Result(state="done", params=params, tokens=tokens, flops=flops, gpu_hours=gpu_hours)

@@ -13,10 +13,11 @@ from scaling.launch.usage import Meter, gpus_held
 from scaling.launch.worker.attempt import Assignment, Attempt
 from scaling.launch.worker.failures import Failure, Kind
 from scaling.launch.worker.nodes import POLL_SECONDS, Noticeboard
-from scaling.spec.hardware import BrokenGpuError
-from scaling.spec.placement import Placement
-from scaling.sweep.folder import StoredRun, StoredTrunk, SweepFolder
-from scaling.sweep.queue import Order, Pool, Queue, WorkerOptions
+from scaling.spec.cost.hardware import BrokenGpuError
+from scaling.spec.cost.placement import Placement
+from scaling.sweep.store.folder import StoredRun, StoredTrunk, SweepFolder
+from scaling.sweep.store.queue import Pool, Queue, Task, WorkerOptions
+from scaling.sweep.store.records import Memory
 
 TRIES: dict[Kind, int] = {"refused": 1, "gpu": 2, "memory": 1, "error": 3, "hung": 3, "killed": 25}
 """How often each failure may happen with nothing saved in between."""
@@ -65,30 +66,31 @@ class Supervisor:
         self._disk_wait += DISK_RETRY_SECONDS
         return self._disk_wait
 
-    def see_through(self, trunk: StoredTrunk, order: Order) -> Watch[str | None]:
+    def see_through(self, trunk: StoredTrunk, task: Task) -> Watch[str | None]:
         """Returns the cause, if the trunk has to be given up. A broken GPU ends the job instead,
         which would otherwise go on to fail every trunk of the sweep."""
         failures: Counter[Kind] = Counter()
-        for name in order.runs:  # Or NFS could hide a result that the last holder has just left.
+        for name in task.runs:  # Or NFS could hide a result that the last holder has just left.
             self.folder.names_in(f"runs/{name}")
-        while self.folder.has_work(trunk, order) and self._still_wanted(trunk, order):
+            self.folder.names_in(f"runs/{name}/scores")
+        while self.folder.has_work(trunk, task) and self._still_wanted(trunk, task):
             if self.meter.over_cap(self.queue()):
                 cap = self.queue().max_gpu_hours
                 return f"the sweep has spent its {cap:g} GPU-hours; raise max_gpu_hours"
-            placement = self._placement(trunk, order)
-            placed = order.model_copy(update={"placement": placement})
+            placement = self._placement(trunk, task)
+            placed = task.model_copy(update={"placement": placement})
             failure, saved = yield from self._attempt(trunk, placed)
             if saved:
                 failures.clear()
                 self._disk_wait = 0
-            if failure is None or not self._still_wanted(trunk, order):
+            if failure is None or not self._still_wanted(trunk, task):
                 continue
             with suppress(OSError), trunk.log().open("a") as log:
                 print(time.strftime("%F %T"), f"attempt ended ({failure.kind})", file=log)
             if failure.kind == "disk":
-                if self.wait_for_disk() > order.hang_seconds:
+                if self.wait_for_disk() > task.hang_seconds:
                     return failure.cause
-            elif failure.kind != "memory" or not self._use_less_memory(trunk, order, placement):
+            elif failure.kind != "memory" or not self._use_less_memory(trunk, task, placement):
                 failures[failure.kind] += 1
                 if failures[failure.kind] >= TRIES[failure.kind]:
                     if failure.kind == "gpu":
@@ -97,48 +99,45 @@ class Supervisor:
                     return failure.cause
         return None
 
-    def _placement(self, trunk: StoredTrunk, order: Order) -> Placement:
-        """The order's, on this pool's GPUs, and within what memory has been found to allow."""
+    def _placement(self, trunk: StoredTrunk, task: Task) -> Placement:
+        """The task's, on this pool's GPUs, and within what memory has been found to allow."""
         allocation = self.pool.model_dump(include={"nodes", "ranks_per_node"})
-        placement, limits = order.placement.model_copy(update=allocation), trunk.read("memory")
-        if limits.get("ranks") != self.pool.ranks:
+        placement, limits = task.placement.model_copy(update=allocation), trunk.read(Memory)
+        if not limits or limits.ranks != self.pool.ranks:
             return placement
-        recompute = placement.activation_checkpointing or limits["activation_checkpointing"]
-        micro_batch = min(placement.micro_batch, limits["micro_batch"])
+        recompute = placement.activation_checkpointing or limits.activation_checkpointing
+        micro_batch = min(placement.micro_batch, limits.micro_batch)
         return placement.model_copy(
             update={"micro_batch": micro_batch, "activation_checkpointing": recompute}
-        ).with_stage(max(placement.zero_stage, limits.get("zero_stage", 0)))
+        ).with_stage(max(placement.zero_stage, limits.zero_stage))
 
-    def _use_less_memory(self, trunk: StoredTrunk, order: Order, failed: Placement) -> bool:
+    def _use_less_memory(self, trunk: StoredTrunk, task: Task, failed: Placement) -> bool:
         """Halves the micro-batch, and at one example recomputes activations. If that fails too,
         it starts over under the next ZeRO stage."""
-        run = self.folder.run(order.runs[0])
+        run = self.folder.run(task.runs[0])
         if failed.micro_batch > 1:
             smaller = failed.model_copy(update={"micro_batch": -(-failed.micro_batch // 2)})
         elif not failed.activation_checkpointing:
             smaller = failed.model_copy(update={"activation_checkpointing": True})
         elif failed.ranks > 1 and failed.zero_stage < 3 and _can_shard(run):
-            smaller = order.placement.with_stage(failed.zero_stage + 1)
+            smaller = task.placement.with_stage(failed.zero_stage + 1)
         else:
             return False
-        limits = smaller.model_dump(
-            include={"micro_batch", "activation_checkpointing", "zero_stage"}
-        )
-        trunk.write("memory", {"ranks": failed.ranks, **limits})
+        trunk.write(Memory(**dict(smaller), ranks=failed.ranks))
         return True
 
-    def _still_wanted(self, trunk: StoredTrunk, order: Order) -> bool:
-        current = self.queue().orders.get(trunk.name)
-        unchanged = current is not None and current.id == order.id
+    def _still_wanted(self, trunk: StoredTrunk, task: Task) -> bool:
+        current = self.queue().tasks.get(trunk.name)
+        unchanged = current is not None and current.id == task.id
         return unchanged and not self.stopping and trunk.holder() == self.name
 
-    def _attempt(self, trunk: StoredTrunk, order: Order) -> Watch[tuple[Failure | None, bool]]:
+    def _attempt(self, trunk: StoredTrunk, task: Task) -> Watch[tuple[Failure | None, bool]]:
         """Returns what went wrong, if anything, and whether something was saved."""
-        own_trainer = self.folder.run(order.runs[0]).command is not None
+        own_trainer = self.folder.run(task.runs[0]).description.command is not None
         assignment = Assignment(
             token=secrets.token_hex(6),
             trunk=trunk.name,
-            order=order,
+            task=task,
             own_trainer=own_trainer,
             options=self.options,
         )
@@ -146,7 +145,7 @@ class Supervisor:
         attempt = Attempt(self.folder, self.pool, 0, assignment)
         self.attempts += 1
         try:
-            failures = yield from self._watch(attempt, trunk, order)
+            failures = yield from self._watch(attempt, trunk, task)
         finally:
             self.attempts -= 1
             ended = attempt.end()
@@ -158,7 +157,7 @@ class Supervisor:
         failures.sort(key=lambda failure: get_args(Kind).index(failure.kind))
         return next(iter(failures), None), attempt.heartbeat.saved.value
 
-    def _watch(self, attempt: Attempt, trunk: StoredTrunk, order: Order) -> Watch[list[Failure]]:
+    def _watch(self, attempt: Attempt, trunk: StoredTrunk, task: Task) -> Watch[list[Failure]]:
         heartbeat, give_up_at = attempt.heartbeat, None
         while not (attempt.succeeded or attempt.failed or self.board.failures(attempt.assignment)):
             heartbeat.trunks_on_gpu.value = self.attempts
@@ -166,7 +165,7 @@ class Supervisor:
                 self.meter.write_if_due()
             self._excuse_starts(attempt)
             if not give_up_at and (
-                not self._still_wanted(trunk, order) or self.meter.over_cap(self.queue())
+                not self._still_wanted(trunk, task) or self.meter.over_cap(self.queue())
             ):
                 heartbeat.stop.value = True
                 with suppress(OSError):
@@ -174,8 +173,8 @@ class Supervisor:
                 give_up_at = time.monotonic() + self.pool.stop_within_seconds
             if give_up_at and (time.monotonic() > give_up_at or not heartbeat.worked.value):
                 break
-            if time.monotonic() - heartbeat.last_beat.value > order.hang_seconds:
-                cause = f"no sign of life for {order.hang_seconds:g} s, again and again"
+            if time.monotonic() - heartbeat.last_beat.value > task.hang_seconds:
+                cause = f"no sign of life for {task.hang_seconds:g} s, again and again"
                 return [
                     Failure("hung", f"{cause}; if it is only slow, raise resources.hang_timeout")
                 ]
@@ -192,4 +191,4 @@ class Supervisor:
 
 def _can_shard(run: StoredRun) -> bool:
     """Muon needs whole matrices."""
-    return not run.command and run.spec.train.optimizer != "muon"
+    return (spec := run.description.our_spec) is not None and spec.train.optimizer != "muon"

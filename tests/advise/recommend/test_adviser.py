@@ -11,8 +11,8 @@ from scaling.advise.recommend.adviser import recommend
 from scaling.advise.sources import fit
 from scaling.launch.planning.estimate import plan
 from scaling.spec.recipe import default_lr
-from scaling.sweep.folder import SweepFolder
-from scaling.sweep.queue import Queue
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.queue import Queue
 from scaling_base.errors import UserError
 from tests.laws.ratio_grid import grid
 
@@ -29,7 +29,7 @@ def planned_as_printed(answer, file):
     assert run.spec.train.model_dump(exclude={"precision"}) == answer.run.train.model_dump(
         exclude={"precision"}
     )
-    assert run.row["held_out"] and run.forecast["loss"] == approx(answer.run.loss)
+    assert run.row.held_out and run.forecast["loss"] == approx(answer.run.loss)
     return run
 
 
@@ -132,9 +132,9 @@ def test_the_written_file_plans_to_the_printed_run(sweep, tmp_path, keys, reques
     answer = advise(sweep(**keys), flops=5e19, **request_)
     (tmp_path / "elsewhere").mkdir()
     run = planned_as_printed(answer, tmp_path / "elsewhere" / "big.yaml")
-    assert run.row["flops"] == approx(answer.decision.flops, rel=1e-3)
-    assert run.row[answer.fit.params_count] == approx(answer.decision.params, rel=0.05)
-    assert run.row["unique_tokens"] == (request_.get("unique_tokens") and approx(2e9, rel=1e-3))
+    assert run.row.flops == approx(answer.decision.flops, rel=1e-3)
+    assert getattr(run.row, answer.fit.params_count) == approx(answer.decision.params, rel=0.05)
+    assert run.row.unique_tokens == (request_.get("unique_tokens") and approx(2e9, rel=1e-3))
 
 
 def test_the_run_is_checked_and_stays_out_of_the_fit(sweep, finish, tmp_path):
@@ -180,7 +180,7 @@ def test_a_tables_file_keeps_its_shape_on_any_vocabulary(fitted, tmp_path, token
     (tmp_path / "corpus").symlink_to(tokens_folder)
     (run,) = plan(answer.write(tmp_path / "big.yaml")).plan.runs
     assert run.spec.model == answer.run.model.model_copy(update={"vocab_size": 50_257})
-    assert run.row["tokens"] == answer.run.tokens
+    assert run.row.tokens == answer.run.tokens
 
 
 def test_a_tables_family_is_kept(fitted):
@@ -202,7 +202,7 @@ def test_an_own_trainer_is_carried_over(sweep, tmp_path):
     answer = advise(sweep(data=None, command=command, grid=points), flops=5e19)
     (run,) = plan(answer.write(tmp_path / "big.yaml")).plan.runs
     assert run.command.values["flavour"] == "mint"
-    assert (run.row["params"], run.row["tokens"]) == (answer.run.size, answer.run.tokens)
+    assert (run.row.params, run.row.tokens) == (answer.run.size, answer.run.tokens)
     with pytest.raises(UserError, match="write the file into that folder"):
         answer.write(tmp_path / "elsewhere" / "big.yaml")
 

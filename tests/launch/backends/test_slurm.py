@@ -9,7 +9,7 @@ from scaling.launch.cancelling import cancel
 from scaling.launch.progress import status
 from scaling.launch.submission import submit
 from scaling.launch.usage import usages
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 from scaling_base.errors import UserError
 from tests.launch import watch
 from tests.launch.watch import run

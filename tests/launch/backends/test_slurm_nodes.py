@@ -6,7 +6,7 @@ import pytest
 
 from scaling.launch.cancelling import cancel
 from scaling.launch.submission import submit
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 from tests.launch import watch
 
 pytestmark = pytest.mark.usefixtures("slurm")
@@ -26,7 +26,7 @@ def test_two_nodes_match_one_process_under_each_zero_stage(sweep_file, profile_f
         out = tmp_path / f"zero{stage}"
         watch.finish(out)
         assert watch.losses(out) == pytest.approx(watch.losses(tmp_path / "one"), abs=1e-4)
-        placement = SweepFolder(out).runs()[0].result()["environment"]["placement"]
+        placement = SweepFolder(out).runs()[0].result().environment["placement"]
         assert (placement["nodes"], placement["zero_stage"]) == (2, stage)
         assert "attempt ended" not in watch.log(out)
 

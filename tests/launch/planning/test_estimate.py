@@ -6,7 +6,7 @@ import pytest
 from scaling.launch.planning.estimate import plan
 from scaling.launch.profile import ClusterProfile
 from scaling.launch.submission import submit
-from scaling.spec.hardware import find_gpu
+from scaling.spec.cost.hardware import find_gpu
 from scaling.sweep.settings_file import read_settings
 from scaling_base.errors import UserError
 from tests.conftest import ROOT

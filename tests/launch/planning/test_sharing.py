@@ -4,7 +4,8 @@ import pytest
 
 from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import submit
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Speed
 
 SECONDS = 1000
 """For which each trunk trains, by the speeds that `piloted` records."""
@@ -29,11 +30,9 @@ def piloted(sweep, profile, out, busy):
     """The plan, after a pilot has found each trunk's GPU this busy."""
     folder = SweepFolder.create(out, "tiny")
     for placed in plan(sweep, profile).trunks:
-        speed = {"gpu": "NVIDIA H100 80GB HBM3", "params": placed.trunk.runs[0].row["params"]}
+        speed = {"gpu": "NVIDIA H100 80GB HBM3", "params": placed.trunk.runs[0].row.params}
         speed |= {"flops_per_second": placed.trunk.flops / SECONDS, "seconds_per_step": 0.1}
-        folder.trunk(placed.trunk.name).write(
-            "speed", speed | {"startup_seconds": 0, "gpu_busy": busy}
-        )
+        folder.trunk(placed.trunk.name).write(Speed(**speed, startup_seconds=0, gpu_busy=busy))
     return plan(sweep, profile, out)
 
 

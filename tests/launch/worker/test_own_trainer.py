@@ -6,7 +6,7 @@ import pytest
 from scaling.launch.cancelling import cancel
 from scaling.launch.planning.estimate import plan
 from scaling.launch.submission import submit
-from scaling.sweep.tables import curves_table
+from scaling.sweep.store.tables import curves_table
 from scaling_base.errors import UserError
 from tests.conftest import ROOT
 from tests.launch import watch

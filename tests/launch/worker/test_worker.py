@@ -8,7 +8,7 @@ import pytest
 
 from scaling.launch.progress import status
 from scaling.launch.submission import submit
-from scaling.sweep.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder
 from tests.launch import watch
 
 SHORT = {"params": "10K", "tokens": [10_240, 20_480]}
@@ -20,7 +20,7 @@ def test_out_of_memory_shrinks_the_micro_batch_and_not_the_batch(paced, tmp_path
     (tmp_path / "small-memory").touch()
     watch.train(sweep, out)
     assert watch.losses(out) == pytest.approx(watch.losses(tmp_path / "roomy"), abs=1e-5)
-    placement = SweepFolder(out).runs()[0].result()["environment"]["placement"]
+    placement = SweepFolder(out).runs()[0].result().environment["placement"]
     assert placement["micro_batch"] == 2
 
 
@@ -30,7 +30,7 @@ def test_out_of_memory_at_one_example_raises_the_zero_stage(paced, tmp_path, out
     (tmp_path / "tiny-memory").touch()
     watch.train(paced(**same, resources={"gpus": 2, "zero_stage": 2, "micro_batch": 2}), out)
     assert watch.losses(out) == pytest.approx(watch.losses(tmp_path / "roomy"), abs=1e-5)
-    placement = SweepFolder(out).runs()[0].result()["environment"]["placement"]
+    placement = SweepFolder(out).runs()[0].result().environment["placement"]
     assert (placement["zero_stage"], placement["micro_batch"]) == (3, 2)
     assert not placement["activation_checkpointing"]
 
@@ -119,8 +119,8 @@ def test_a_broken_gpu_ends_its_worker_and_fails_no_trunk_for_the_others(paced, t
     (tmp_path / "broken-gpu").touch()
     assert "uncorrectable ECC" in watch.train(paced(grid=SHORT), out).rows[0]["cause"]
     folder = SweepFolder(out)
-    ((name, order),) = folder.queue().orders.items()
-    assert folder.has_work(folder.trunk(name), order)
+    ((name, task),) = folder.queue().tasks.items()
+    assert folder.has_work(folder.trunk(name), task)
     assert not folder.trunk(name).holder()
 
 

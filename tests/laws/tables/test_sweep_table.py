@@ -2,7 +2,7 @@
 
 import pytest
 
-from scaling.sweep.tables import rows_to_table
+from scaling.sweep.store.tables import rows_to_table
 from scaling_laws import TableOptions, fit, read_table
 from tests.laws.synthetic import grid
 

@@ -5,8 +5,8 @@ The peak is the largest of a few moments in a step. tests/cuda holds it against 
 
 import math
 
+from scaling.spec.cost.placement import Placement
 from scaling.spec.counts import count_params
-from scaling.spec.placement import Placement
 from scaling.spec.run import RunSpec
 
 USABLE_MEMORY = 0.85

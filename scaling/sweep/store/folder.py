@@ -8,46 +8,60 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from scaling.spec.run import CommandSpec, RunSpec
-from scaling.sweep.contents import NOTES, Contents, Description, Marker, Result
-from scaling.sweep.queue import Order, Queue
+from pydantic import BaseModel
+
+from scaling.spec.run import RunSpec
 from scaling.sweep.settings_file import validate
-from scaling_base.errors import UserError, errors_in, suggest, unknown_version
+from scaling.sweep.store.queue import Queue, Task
+from scaling.sweep.store.records import (
+    Description,
+    Failure,
+    Json,
+    Marker,
+    PlannedRun,
+    Result,
+    Score,
+    Speed,
+    Stored,
+)
+from scaling_base.errors import UserError, suggest, unknown_version
 from scaling_base.files import lease, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 MARKER = "sweep.json"
 CURVE_COLUMNS = ("step", "tokens", "flops", "loss", "lr", "tokens_per_second", "mfu")
+_SCORES = ("loss", "bits_per_byte")
 
-Json = dict[str, Any]
+Kind = TypeVar("Kind", bound=BaseModel)
 
 
-def read_json(path: Path | str, kind: type[Contents] = Contents, tries: int = 5) -> Json:
-    """The file's content, or nothing if it is not there yet."""
+def read_record(path: Path | str, kind: type[Kind], tries: int = 5, **known: str) -> Kind | None:
+    """None if the file is not there yet."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123 - thousands of these are read at once
             content = json.loads(file.read())
-        validate(kind, content)
-        return content
+        return validate(kind, content | known if isinstance(content, dict) else content)
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return None
     except OSError as error:
         if error.errno != errno.ESTALE or tries == 1:
             raise
-        return read_json(path, kind, tries - 1)  # On NFS, another node replaced it meanwhile.
+        # On NFS, another node replaced it meanwhile.
+        return read_record(path, kind, tries - 1, **known)
     except (ValueError, RecursionError) as error:
         raise damaged(path, error) from None
+
+
+def write_record(path: Path, record: BaseModel, exclude_unset: bool = False) -> None:
+    content = record.model_dump(mode="json", by_alias=True, exclude_unset=exclude_unset)
+    write_atomically(path, json.dumps(content, indent=1) + "\n")
 
 
 def damaged(path: Path | str, cause: object) -> UserError:
     found = str(cause).partition("\n")[0]
     return UserError(f"{path} is damaged ({found}); restore it, or delete it and submit again")
-
-
-def write_json(path: Path, content: Json) -> None:
-    write_atomically(path, json.dumps(content, indent=1, default=str) + "\n")
 
 
 @dataclass(frozen=True)
@@ -62,29 +76,61 @@ class StoredRun:
         return self.sweep / "runs" / self.name
 
     @cached_property
-    def description(self) -> Json:
-        return read_json(f"{self.sweep}/runs/{self.name}/run.json", Description)
+    def stored_description(self) -> Description | None:
+        return read_record(f"{self.sweep}/runs/{self.name}/run.json", Description, name=self.name)
 
-    @cached_property
+    @property
+    def description(self) -> Description:
+        if self.stored_description is None:
+            raise UserError(f"{self.path / 'run.json'} is missing; submit the sweep again")
+        return self.stored_description
+
+    @property
     def spec(self) -> RunSpec:
-        with errors_in(self.path):
-            if self.command:
-                raise UserError(
-                    "was trained by the sweep's own command, so we have no model for it"
-                )
-            return validate(RunSpec, self.description.get("spec"))
+        if spec := self.description.our_spec:
+            return spec
+        raise UserError(
+            f"{self.path}: was trained by the sweep's own command, so we have no model for it"
+        )
 
-    @cached_property
-    def command(self) -> CommandSpec | None:
-        command = self.description.get("command")
-        return validate(CommandSpec, command) if command else None
+    def result(self) -> Result | None:
+        """None until training is `done` or has `diverged`, which is final."""
+        return read_record(f"{self.sweep}/runs/{self.name}/result.json", Result)
 
-    def result(self) -> Json:
-        """Empty until the run is `done` or has `diverged`, which is final."""
-        return read_json(f"{self.sweep}/runs/{self.name}/result.json", Result)
+    def finish(self, result: Result) -> None:
+        write_record(self.path / "result.json", result, exclude_unset=True)
 
-    def finish(self, result: Json) -> None:
-        write_json(self.path / "result.json", result)
+    def save_score(self, measure: str, score: Score) -> None:
+        write_record(self.path / "scores" / f"{measure}.json", score)
+
+    def scores(self, result: Result, run: PlannedRun | None = None) -> dict[str, Score]:
+        """Those that it has of the scores that `run` asks for, by the suffix of their columns."""
+        run = run or self.description
+        try:
+            scores = _scores_of_format_1(result, run)
+        except UserError as error:
+            raise damaged(self.path / "result.json", error) from None
+        for suffix, measure in run.measures.items():
+            if score := read_record(f"{self.sweep}/runs/{self.name}/scores/{measure}.json", Score):
+                scores[suffix] = score
+        return scores
+
+    def outcome(self) -> Json:
+        """The columns of its result and its scores; none until training has ended."""
+        if not (result := self.result()):
+            return {}
+        consumed = result.model_dump(exclude={"environment"}, exclude_unset=True)
+        columns = {key: value for key, value in consumed.items() if not key.startswith(_SCORES)}
+        for suffix, score in self.scores(result).items():
+            columns |= {name + suffix: value for name, value in score if value is not None}
+        return columns
+
+    def is_complete(self, run: PlannedRun | None = None) -> bool:
+        """Whether it has diverged, or is trained and has every score that `run` asks for."""
+        if not (result := self.result()):
+            return False
+        run = run or self.description
+        return result.state == "diverged" or run.measures.keys() <= self.scores(result, run).keys()
 
     @property
     def weights(self) -> Path:
@@ -107,8 +153,25 @@ class StoredRun:
 
     @property
     def tokenizer(self) -> Path | None:
-        name = self.description.get("tokenizer")
+        name = self.description.tokenizer
         return self.sweep / "tokenizers" / Path(name).name if name else None
+
+
+def _scores_of_format_1(result: Result, run: PlannedRun) -> dict[str, Score]:
+    """It kept them in the result. They hold while the validation sets are the same."""
+    scored_on = result.environment.get("data_fingerprint")
+    if (
+        scored_on
+        and (data := run.data)
+        and scored_on != (data.scored_fingerprint or data.fingerprint)
+    ):
+        return {}
+    kept = result.model_extra or {}
+    suffixes = [key.removeprefix("loss") for key in kept if key.startswith("loss")]
+    return {
+        suffix: validate(Score, {name: kept.get(name + suffix) for name in _SCORES})
+        for suffix in suffixes
+    }
 
 
 @dataclass(frozen=True)
@@ -129,12 +192,12 @@ class StoredTrunk:
     def log(self, rank: int = 0) -> Path:
         return self.path / (f"rank-{rank}.log" if rank else "train.log")
 
-    def read(self, note: str) -> Json:
-        """One of `progress`, `speed`, `memory` and `failure`."""
-        return read_json(f"{self.sweep}/trunks/{self.name}/{note}.json", NOTES.get(note, Contents))
+    def read(self, kind: type[Kind]) -> Kind | None:
+        """Its `Progress`, `Speed`, `Memory` or `Failure`."""
+        return read_record(f"{self.sweep}/trunks/{self.name}/{kind.__name__.lower()}.json", kind)
 
-    def write(self, note: str, content: Json) -> None:
-        write_json(self.path / f"{note}.json", content)
+    def write(self, record: Stored) -> None:
+        write_record(self.path / f"{type(record).__name__.lower()}.json", record)
 
     def claim(self, worker: str) -> bool:
         """A symbolic link is made atomically even on shared file systems that have no locks."""
@@ -153,13 +216,13 @@ class StoredTrunk:
         if self.holder() == worker:
             (self.path / "claim").unlink(missing_ok=True)
 
-    def was_piloted(self, order: Order) -> bool:
-        return order.pilot and self.read("speed").get("order") == order.id
+    def was_piloted(self, task: Task) -> bool:
+        return bool(task.pilot and (speed := self.read(Speed)) and speed.task == task.id)
 
-    def failure(self, order: Order) -> str | None:
-        """Why this order was given up. Submitting again makes a new order."""
-        failure = self.read("failure")
-        return failure["cause"] if failure.get("order") == order.id else None
+    def failure(self, task: Task) -> str | None:
+        """Why this task was given up. Submitting again makes a new task."""
+        failure = self.read(Failure)
+        return failure.cause if failure and failure.task == task.id else None
 
 
 @dataclass(frozen=True)
@@ -174,11 +237,11 @@ class SweepFolder:
             )
         folder = cls(Path(path).resolve())
         try:
-            found = read_json(folder.path / MARKER, Marker)["format"]
+            found = folder.marker.format
         except UserError:  # Unlike the other files, no submit would write it again.
             example = json.dumps({"format": FORMAT, "name": "NAME"})
             raise UserError(f"{path}/{MARKER} is damaged; it should hold {example}") from None
-        if found != FORMAT:
+        if found not in range(1, FORMAT + 1):
             raise unknown_version(path, found, FORMAT)
         return folder
 
@@ -190,12 +253,21 @@ class SweepFolder:
         if MARKER not in names:
             if names or path.is_file():
                 raise UserError(f"{path} holds other files; give --out a new or empty folder")
-            write_json(path / MARKER, {"format": FORMAT, "name": name})
+            write_record(path / MARKER, Marker(format=FORMAT, name=name))
         return cls.open(path)
 
     @property
+    def marker(self) -> Marker:
+        return read_record(self.path / MARKER, Marker) or Marker(format=FORMAT)
+
+    @property
     def name(self) -> str:
-        return read_json(self.path / MARKER).get("name") or self.path.name
+        return self.marker.name or self.path.name
+
+    def upgrade(self) -> None:
+        """Call this only while no job runs: those of an earlier release refuse a later format."""
+        if self.marker.format < FORMAT:
+            write_record(self.path / MARKER, Marker(format=FORMAT, name=self.marker.name))
 
     def run(self, name: str) -> StoredRun:
         return StoredRun(self.path, name)
@@ -203,7 +275,7 @@ class SweepFolder:
     def runs(self) -> list[StoredRun]:
         """By size, then budget."""
         runs = [self.run(name) for name in self.names_in("runs")]
-        return sorted((run for run in runs if run.description), key=_size_and_budget)
+        return sorted((run for run in runs if run.stored_description), key=_size_and_budget)
 
     def named_run(self, name: str) -> StoredRun:
         """Any part of a name will do, if only one run has it."""
@@ -224,18 +296,14 @@ class SweepFolder:
         return self.path / "queue.json"
 
     def queue(self) -> Queue:
-        content = read_json(self.queue_file)
-        try:
-            return validate(Queue, content)
-        except UserError as error:
-            raise damaged(self.queue_file, error) from None
+        return read_record(self.queue_file, Queue) or Queue()
 
     def save_queue(self, queue: Queue) -> None:
-        write_atomically(self.queue_file, queue.model_dump_json())
+        write_record(self.queue_file, queue)
 
-    def has_work(self, trunk: StoredTrunk, order: Order) -> bool:
-        unfinished = any(not self.run(name).result() for name in order.runs)
-        return unfinished and not trunk.failure(order) and not trunk.was_piloted(order)
+    def has_work(self, trunk: StoredTrunk, task: Task) -> bool:
+        unfinished = any(not self.run(name).is_complete() for name in task.runs)
+        return unfinished and not trunk.failure(task) and not trunk.was_piloted(task)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -249,6 +317,15 @@ class SweepFolder:
     def code(self, name: str) -> Path:
         return self.path / "code" / name
 
+    def code_copies(self, of_format_1: bool) -> list[Path]:
+        """Format 1 put no version in front of a copy's name."""
+        return [
+            path for path in self.code("").glob("[!.]*") if ("-" not in path.name) == of_format_1
+        ]
+
+    def design_file(self, fingerprint: str) -> Path:
+        return self.path / "designs" / f"{fingerprint}.json"
+
     @property
     def compiled(self) -> Path:
         return self.path / "compiled"
@@ -261,7 +338,7 @@ class SweepFolder:
 
 
 def _size_and_budget(run: StoredRun) -> tuple[float, float]:
-    return run.description["row"]["params"], run.description["row"]["tokens"]
+    return run.description.row.params, run.description.row.tokens
 
 
 def is_sweep_folder(path: Path) -> bool:
@@ -274,11 +351,11 @@ def find_run(path: Path, name: str | None = None) -> StoredRun:
         path, name = path.resolve().parent.parent, path.resolve().name
     folder = SweepFolder.open(path)
     runs = [folder.named_run(name)] if name else folder.runs()
-    done = [run for run in runs if run.result().get("state") == "done"]
+    done = {run: outcome["loss"] for run in runs if "loss" in (outcome := run.outcome())}
     if not done:
         raise UserError(
             f"{name or 'no run'} has {'not ' if name else ''}finished; see `scaling status {path}`"
         )
-    if len({run.description["row"].get("measure") for run in done}) > 1:
+    if len({run.description.row.measure for run in done}) > 1:
         raise UserError(f"{path} mixes objectives or data, so no run is best; name one with --run")
-    return min(done, key=lambda run: run.result()["loss"])
+    return min(done, key=done.__getitem__)

@@ -1,10 +1,10 @@
-"""What has been submitted: an order for each trunk, and the pools of workers that take them."""
+"""What has been submitted: a task for each trunk, and the pools of workers that take them."""
 
 from pathlib import Path
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
-from scaling.spec.placement import Allocation, Placement
+from scaling.spec.cost.placement import Allocation, Placement
 from scaling.spec.record import Record
 from scaling.sweep.file import WandbSettings
 from scaling_base.errors import UserError
@@ -32,11 +32,11 @@ class WorkerOptions(Record):
     self_check: bool = True
 
 
-class Order(Record):
+class Task(Record):
     """The runs of one trunk that a pool is to train."""
 
     id: str
-    """New whenever the order changes."""
+    """New whenever the task changes."""
     pool: str
     runs: tuple[str, ...]
     placement: Placement
@@ -50,14 +50,18 @@ class Order(Record):
     """The sweep file's folder, where a user's own trainer runs."""
 
 
-class Queue(Record):
+class Queue(BaseModel):
+    """Jobs of earlier releases read this too, and refuse keys that they do not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, defer_build=True)
+
     max_gpu_hours: float | None = None
     pools: dict[str, Pool] = {}
-    orders: dict[str, Order] = {}
+    tasks: dict[str, Task] = Field({}, alias="orders")
     """By trunk, longest first."""
 
     @model_validator(mode="after")
     def _knows_its_pools(self) -> "Queue":
-        if absent := {order.pool for order in self.orders.values()} - self.pools.keys():
+        if absent := {task.pool for task in self.tasks.values()} - self.pools.keys():
             raise UserError(f"pools: {min(absent)} is missing")
         return self

@@ -34,8 +34,6 @@ GPUS = {
 ASSUMED_GPU = GPUS["h100"]
 BUSY_TOKENS = 16_384
 """With fewer tokens than this in a step, a GPU mostly waits for the others."""
-LARGE_MODEL_MFU = 0.45
-WIDTH_AT_HALF_MFU = 256
 
 
 _MIG_SLICE = re.compile(r"(?<![a-z0-9])([1-7])g[._](\d+)gb")
@@ -80,9 +78,3 @@ def find_gpu(text: str) -> Gpu:
     if gpu := match_gpu(text):
         return gpu
     raise UserError(f"{text!r} is not a GPU that we know; {suggest(text, GPUS)}")
-
-
-def assumed_mfu(params: float, width: int | None = None) -> float:
-    """Stands until a pilot or a finished run has measured the real speed."""
-    size = width or 2 * params ** (1 / 3)
-    return LARGE_MODEL_MFU * size / (size + WIDTH_AT_HALF_MFU)

@@ -5,17 +5,18 @@ from unittest.mock import patch
 
 import pytest
 
-from scaling.sweep.folder import read_json, write_json
+from scaling.sweep.store.folder import read_record, write_record
+from scaling.sweep.store.records import Score
 from scaling_base.files import remove_half_written, replacing
 
 
 def test_a_file_replaced_during_a_read_is_read_again(tmp_path):
-    write_json(path := tmp_path / "usage.json", {"gpus": 8})
+    write_record(path := tmp_path / "score.json", Score(loss=2))
     stale = OSError(errno.ESTALE, "Stale file handle")
     with patch("builtins.open", side_effect=[stale, stale, path.open("rb")]):
-        assert read_json(path) == {"gpus": 8}
+        assert read_record(path, Score) == Score(loss=2)
     with patch("builtins.open", side_effect=stale), pytest.raises(OSError, match="Stale"):
-        read_json(path)
+        read_record(path, Score)
 
 
 def test_only_our_own_scratch_files_are_removed(tmp_path):

@@ -1,12 +1,14 @@
 """A sweep folder as tables: one row for each run, and the training curves."""
 
 import io
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scaling.sweep.folder import CURVE_COLUMNS, Json, StoredRun, StoredTrunk, SweepFolder
-from scaling.sweep.queue import Order, Queue
-from scaling.sweep.variant import group_labels, varying_settings
+from scaling.sweep.store.folder import CURVE_COLUMNS, StoredRun, SweepFolder
+from scaling.sweep.store.queue import Queue
+from scaling.sweep.store.records import Json, Progress
+from scaling.sweep.store.variant import group_labels, setting_columns
 from scaling_base.errors import UserError
 
 if TYPE_CHECKING:
@@ -22,28 +24,46 @@ COLUMNS = (
 
 def run_rows(folder: SweepFolder, runs: list[StoredRun], queue: Queue) -> list[Json]:
     """What the files say of each run. Until it ends, its tokens and FLOPs are the planned ones."""
-    variants = [run.description["variant"] for run in runs]
-    groups, varying = group_labels(variants), varying_settings(variants)
+    described = [run.description for run in runs]
+    # A set's measure is a column where its name has stood for different texts.
+    named = Counter(
+        name for name, _ in {item for run in described for item in run.measures.items()}
+    )
     rows = []
-    for run, group, settings in zip(runs, groups, varying, strict=True):
-        trunk = run.description["trunk"]
-        result = run.result() or _unfinished(run, folder.trunk(trunk), queue.orders.get(trunk))
-        result.pop("environment", None)
-        row = {"run": run.name, "group": group, **run.description["row"], **result}
+    for run, group, settings in zip(
+        runs, group_labels(described), setting_columns(described), strict=True
+    ):
+        row = {
+            "run": run.name,
+            "group": group,
+            **run.description.row.model_dump(exclude_unset=True),
+        }
         # A user's own option may have the name of one of our columns.
-        rows.append(row | {key: value for key, value in settings.items() if key not in COLUMNS})
+        row |= {key: value for key, value in settings.items() if key not in COLUMNS}
+        for suffix, measure in run.description.measures.items():
+            if suffix and named[suffix] > 1:
+                row[f"measure{suffix}"] = measure
+        rows.append(row | state_columns(folder, run, queue))
     return rows
 
 
-def _unfinished(run: StoredRun, trunk: StoredTrunk, order: Order | None) -> Json:
-    if order is None or run.name not in order.runs:
-        return {"state": "cancelled"}
-    if cause := trunk.failure(order):
-        return {"state": "failed", "cause": cause}
-    if trunk.was_piloted(order):
-        return {"state": "planned"}
-    training = trunk.holder() and trunk.read("progress").get("run") == run.name
-    return {"state": "running" if training else "queued"}
+def state_columns(folder: SweepFolder, run: StoredRun, queue: Queue) -> Json:
+    """Its state, and as much as it has of its result and scores."""
+    outcome, trunk = run.outcome(), folder.trunk(run.description.trunk)
+    scored = all(f"loss{suffix}" in outcome for suffix in run.description.measures)
+    if scored or outcome.get("state") == "diverged":
+        return outcome
+    task = queue.tasks.get(trunk.name)
+    if task is None or run.name not in task.runs:
+        return outcome if "loss" in outcome else outcome | {"state": "cancelled"}
+    if cause := trunk.failure(task):
+        return outcome | {"state": "failed", "cause": cause}
+    if trunk.was_piloted(task):
+        return outcome | {"state": "planned"}
+    if outcome:
+        return outcome | {"state": "queued", "cause": "it is trained, and still to be scored"}
+    running = trunk.holder() and (progress := trunk.read(Progress)) and progress.run == run.name
+    return {"state": "running" if running else "queued"}
 
 
 def rows_to_table(rows: list[Json]) -> "pd.DataFrame":

@@ -1,0 +1,1 @@
+"""Scores a run's weights, when it ends or long after."""

@@ -1,0 +1,187 @@
+"""The records in a sweep folder's JSON files."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+
+from scaling.spec.data import DataSpec
+from scaling.spec.run import CommandSpec, RunSpec
+
+Json = dict[str, Any]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, populate_by_name=True, defer_build=True, ser_json_inf_nan="constants"
+    )
+
+
+class Marker(Stored):
+    format: int
+    name: str = ""
+
+
+class Row(Stored):
+    """A run's line in the table of runs, as far as that is known before training. A user's own
+    trainer, on data that we are not shown, has none of the optional columns."""
+
+    params: PositiveInt
+    params_nonembedding: int | None = None
+    params_total: int | None = None
+    params_encoder: int | None = None
+    params_decoder: int | None = None
+    family: str | None = None
+    width: int | None = None
+    depth: int | None = None
+    objective: str | None = None
+    measure: str | None = None
+    byte_measure: str | None = None
+    unique_tokens: int | None = None
+    tokens: PositiveInt
+    flops: PositiveFloat
+    held_out: bool
+    seed: int
+    lr: float
+    batch_tokens: PositiveInt
+
+
+class RunSettings(Stored):
+    """The sections of the sweep file as they apply to one run, and the size that it asked for."""
+
+    model: Json
+    train: Json
+    data: Json | None = None
+    objective: str | None = None
+    params: float | None = None
+
+
+class PlannedRun(Stored):
+    name: str
+    trunk: str
+    steps: PositiveInt
+    branch_step: int
+    row: Row
+    variant: Json
+    """The settings that define its group: all but size, budget, learning rate, batch and seed."""
+    settings: RunSettings
+    spec: RunSpec | None
+    """None only for the user's own trainer on data that we are not shown."""
+    command: CommandSpec | None
+    code: tuple[Path, ...]
+    """The sweep file's `code`, the scripts of its command, and then any custom model's module."""
+    forecast: Json | None
+
+    @property
+    def data(self) -> DataSpec | None:
+        return self.spec.data if self.spec else None
+
+    @property
+    def our_spec(self) -> RunSpec | None:
+        """None if the user's own trainer trains it."""
+        return None if self.command else self.spec
+
+    @property
+    def scoring_flops(self) -> float:
+        """Of the forward pass over the validation text."""
+        scored = self.data.validation_tokens if self.data else 0
+        return scored * self.row.flops / self.row.tokens / 3
+
+    @property
+    def measures(self) -> dict[str, str]:
+        """The fingerprint of each score that it should have, by the suffix of its columns."""
+        return self.our_spec.data.measures if self.our_spec else {"": "reported"}
+
+    def is_scored_like(self, other: "PlannedRun") -> bool:
+        """The user's own trainer scores its runs itself, once and for all."""
+        ours, theirs = self.our_spec, other.our_spec
+        return not (ours and theirs) or ours.data.is_scored_like(theirs.data)
+
+
+class Provenance(Stored):
+    time: str
+    scaling: str
+    scaling_commit: str | None
+    sweep_file: Path
+    commit: str | None
+
+
+class Description(PlannedRun):
+    """`run.json`: the run as planned, and what submitting it added."""
+
+    tokenizer: str | None
+    frozen_code: str | None = None
+    submitted: Provenance
+
+
+class Result(Stored):
+    """`result.json`: how training ended, and what it consumed. Other keys become columns."""
+
+    model_config = ConfigDict(extra="allow")
+
+    state: Literal["done", "diverged"]
+    cause: str | None = None
+    params: PositiveInt | PositiveFloat | None = None
+    """As the user's own trainer reported it."""
+    tokens: int | float | None = None
+    flops: float | None = None
+    gpu: str | None = None
+    gpu_hours: float | None = None
+    tokens_per_second: float | None = None
+    mfu: float | None = None
+    environment: Json = {}
+
+
+class Score(Stored):
+    """`scores/FINGERPRINT.json`: the final weights on one validation set."""
+
+    loss: float
+    bits_per_byte: float | None = None
+
+
+class Design(Stored):
+    """`designs/FINGERPRINT.json`: the sizes and budgets that were chosen for a `design`."""
+
+    runs: list[Json]
+
+
+class Progress(Stored):
+    run: str
+    step: int
+    loss: float | None
+
+
+class Speed(Stored):
+    task: str | None = Field(None, alias="order")
+    """Set once that task has trained for long enough to be a pilot."""
+    gpu: str
+    params: PositiveFloat
+    flops_per_second: PositiveFloat
+    seconds_per_step: float
+    startup_seconds: float
+    save_seconds: float | None = None
+    score_seconds: float | None = None
+    peak_gpu_bytes: float | None = None
+    gpu_busy: float | None = None
+
+
+class Memory(Stored):
+    """What running out of memory has shown to fit on so many ranks."""
+
+    ranks: int
+    micro_batch: int
+    activation_checkpointing: bool
+    zero_stage: int = 0
+
+
+class Failure(Stored):
+    task: str = Field(alias="order")
+    cause: str
+
+
+class Usage(Stored):
+    job: str
+    gpus: int
+    gpu_seconds: float
+    left: bool
+    time: float
