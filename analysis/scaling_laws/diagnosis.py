@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from scaling_base.quantities import format_quantity
-from scaling_laws.arrays import robust_spread
-from scaling_laws.design.identifiability import FEWEST_POINTS
+from scaling_laws.arrays import levels, robust_spread
+from scaling_laws.design.identifiability import FEWEST_LEVELS, FEWEST_POINTS, SAME_LEVEL
 from scaling_laws.fitting.fitted import FittedLaw, fit_law
 from scaling_laws.forecast.backtest import scores
 from scaling_laws.forecast.model import fit_forecast
@@ -22,6 +22,8 @@ from scaling_laws.tables.selection import repeats_data
 
 _NAMED = 6
 _FAR = 100
+# Batches are commonly doubled from one size to the next, so only a larger jump counts.
+_JUMPS = ((LEARNING_RATE, "learning rate", 1.4), (BATCH, "batch size", 3.9))
 
 
 def diagnose(fit: Fit, trials: pd.DataFrame, x: str | None = None) -> list[str]:
@@ -29,6 +31,7 @@ def diagnose(fit: Fit, trials: pd.DataFrame, x: str | None = None) -> list[str]:
     if x:
         return [*_left_out(fit), *_other_variables(fit.runs, x), *_backtest(fit)]
     found = [*_left_out(fit), *_checkpoints(fit), *_repeats(fit), *_tuning_edges(trials)]
+    found += _recipe_jumps(trials)
     if fit.refusal:
         found.append(f"No recommendation: {fit.refusal}.")
     found += _replicates(fit.runs)
@@ -85,7 +88,7 @@ def _repeats(fit: Fit) -> Iterator[str]:
 
 
 def _tuning_edges(trials: pd.DataFrame) -> Iterator[str]:
-    for law, words in ((LEARNING_RATE, "learning rate"), (BATCH, "batch size")):
+    for law, words, _ in _JUMPS:
         setting = tuned_column(law.output, trials)
         best = best_settings(trials, setting).query("tried >= 3")
         if len(edge := best[best["edge"] != ""]):
@@ -96,6 +99,48 @@ def _tuning_edges(trials: pd.DataFrame) -> Iterator[str]:
             )
         if setting == "batch_size" and len(best):
             yield "The batch law is in the table's own unit; a column batch_tokens gives tokens."
+
+
+def _recipe_jumps(trials: pd.DataFrame) -> Iterator[str]:
+    """An untuned setting should follow a smooth rule of scale, or the law takes in its jump."""
+    for law, words, least in _JUMPS:
+        if (setting := tuned_column(law.output, trials)) not in trials:
+            continue
+        untuned = trials.groupby("cell")[setting].transform("nunique") == 1
+        runs = trials[untuned & (trials["reason"] == "") & (trials[setting] > 0)]
+        if jump := _jump(runs[["params", "tokens", setting]].astype(float), setting, least):
+            yield (
+                f"The {words} jumps from {jump}, which follows no smooth rule of scale. The law"
+                " takes the effect of that change for an effect of scale. Train with one rule, or"
+                f" fit each value apart with --group-column {setting}."
+            )
+
+
+def _jump(runs: pd.DataFrame, setting: str, least: float) -> str | None:
+    """Where the setting changes `least` times more than the trend on either side explains."""
+    if runs[setting].nunique() < 2:
+        return None
+    logs = np.log(runs.to_numpy())
+    scale = np.c_[np.ones(len(logs)), logs[:, :2]]
+    if np.abs(scale @ np.linalg.lstsq(scale, logs[:, 2], None)[0] - logs[:, 2]).max() < 0.03:
+        return None
+    for axis in ("params", "tokens"):
+        by_level = runs.groupby(levels(runs[axis], SAME_LEVEL))
+        if (by_level[setting].max() > 1.1 * by_level[setting].min()).any():
+            continue
+        steps = by_level.median()
+        apart, change = np.diff(np.log(steps[[axis, setting]]), axis=0).T
+        # A rule may bend, as the default recipe does, to a slope a few times its neighbour's.
+        slopes = np.pad(4 * change / apart, 1)
+        trends = np.array([slopes[:-2], np.zeros(len(apart)), slopes[2:]]) * apart
+        excess = np.abs(change - np.clip(change, trends.min(axis=0), trends.max(axis=0)))
+        if len(steps) < FEWEST_LEVELS or excess.max() < np.log(least):
+            return None
+        return " to ".join(
+            f"{format_quantity(step[setting])} at {format_quantity(step[axis])} {axis}"
+            for _, step in steps.iloc[excess.argmax() :][:2].iterrows()
+        )
+    return None
 
 
 def _replicates(runs: pd.DataFrame) -> Iterator[str]:

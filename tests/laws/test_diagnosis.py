@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from scaling.spec.recipe import default_batch_tokens, default_lr
 from scaling_base.errors import UserError
 from scaling_laws import fit, fit_groups
-from tests.laws.synthetic import HOFFMANN, grid
+from tests.laws.synthetic import HOFFMANN, SIZES, grid
 
 
 def quick(runs, **options):
@@ -109,6 +110,37 @@ def test_learning_rates_count_at_their_best_and_seeds_as_noise():
 
 def test_a_best_rate_at_the_edge_is_pointed_out():
     assert "and 19 more" in warning(quick(tuning_sweep([0.25, 0.5, 1])), "best learning rate")
+
+
+@pytest.mark.parametrize(
+    ("setting", "rule", "words"),
+    [
+        ("lr", lambda r: np.where(r.params < 1e8, 3e-3, 1e-3), "0.003 at 50M params to 0.001 at"),
+        ("lr", lambda r: np.where(r.params < 1e9, 1e-3, 2e-3), "0.001 at 350M params to 0.002"),
+        ("lr", lambda r: np.where(r.params < 2e8, r.params.map(default_lr), 1e-2), "0.01 at 350M"),
+        ("lr", lambda r: np.where(r.tokens < 1e10, 3e-3, 1e-3), "0.003 at 7B tokens to 0.001"),
+        ("batch_tokens", lambda r: np.where(r.params < 1e8, 65e3, 1e6), "65K at 50M params to 1M"),
+    ],
+)
+def test_a_setting_that_jumps_between_scales_is_named(setting, rule, words):
+    assert words in warning(quick(grid().assign(**{setting: rule})), f"--group-column {setting}")
+
+
+@pytest.mark.parametrize("sizes", [SIZES, (1e7, 1e8, 1e10), (1e4, 1e6, 1e8, 2e8, 7e10)])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda r: r.params.map(default_lr),
+        lambda r: 1.79 * r.params**-0.713 * r.tokens**0.307,
+        lambda r: (3.7 * r.params**-0.36).map("{:.0e}".format),
+        3e-4,
+    ],
+)
+def test_a_rate_that_follows_a_rule_of_scale_is_no_fault(sizes, rule):
+    runs = grid(sizes=sizes).assign(
+        lr=rule, batch_tokens=lambda r: r.params.map(default_batch_tokens)
+    )
+    assert not any("jumps" in text for text in quick(runs).warnings)
 
 
 def test_steplaws_tuning_laws_are_near_the_papers(shared_data):
