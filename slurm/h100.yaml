@@ -6,7 +6,6 @@ gpu_type: h100
 cpus_per_gpu: 12
 memory_per_gpu: 100G
 time_limit: 24h
-max_nodes: 4
 price_per_gpu_hour: 2.50
 setup:
   - module load cuda gcc

@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "infer": {"spec", "model", "data", "sweep"},
     "tracking": {"spec", "sweep"},
     "launch": {"spec", "data", "sweep", "train", "tracking"},
-    "advise": {"spec", "sweep", "scaling_laws"},
+    "advise": {"spec", "data", "sweep", "scaling_laws"},
 }
 
 

@@ -1,4 +1,4 @@
-"""A cluster profile, and the hardware that a plan is made for."""
+"""A cluster profile, and the hardware that it or this machine has."""
 
 import csv
 import os
@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from scaling.spec.cost.hardware import (
     ASSUMED_GPU,
-    Gpu,
+    Hardware,
     find_gpu,
     is_mig_slice,
     match_gpu,
@@ -22,24 +22,6 @@ from scaling_base.errors import UserError
 
 OUR_OPTIONS = {"array", "job-name", "output", "error", "signal", "nodes", "ntasks", "time", "chdir"}
 OUR_OPTIONS |= {"ntasks-per-node", "cpus-per-task", "no-requeue", "open-mode", "wrap", "wait"}
-
-
-class Hardware(NamedTuple):
-    gpus_per_node: int
-    gpu: Gpu | None
-    """None on CPUs, and where the type is not known."""
-    gpu_bytes: float
-    """The memory that plans count on."""
-    max_nodes: int
-    threads: int
-    """CPU threads: for each rank on a cluster, and in all on this machine."""
-    time_limit: float | None
-    """None on this machine."""
-    price_per_gpu_hour: float | None = None
-
-    @property
-    def threads_per_gpu(self) -> int:
-        return self.threads if self.time_limit else self.threads // max(1, self.gpus_per_node)
 
 
 class LocalGpu(NamedTuple):
@@ -77,7 +59,7 @@ class ClusterProfile(Record):
     """4 unless set; on a CPU partition, for each process, and 1."""
     memory_per_gpu: Annotated[Text, Field(pattern=r"^\d+ ?[KMGTkmgt][Bb]?$")] | None = None
     """Host memory, such as 64G. The site's default unless set."""
-    max_nodes: Count = 8
+    max_nodes: Count | None = None
     """For one run."""
     max_jobs: Count = 256
     """In the queue at once. A lower limit of the site's is found by trying."""

@@ -106,6 +106,13 @@ class DataSettings(Record):
         )
 
 
+class ExpectedData(Record):
+    """Lets `plan` work while `data` does not exist yet."""
+
+    vocab_size: Count
+    tokens: Count
+
+
 class DataSpec(Record):
     """Data under one objective and context. Only `fingerprint` enters a run's identity."""
 

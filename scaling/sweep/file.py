@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from scaling.spec.cost.hardware import ASSUMED_GPU, find_gpu
-from scaling.spec.data import DataSettings, Objective
+from scaling.spec.cost.placement import ResourceSettings
+from scaling.spec.data import DataSettings, ExpectedData, Objective
 from scaling.spec.model import ModelSettings
-from scaling.spec.record import Count, Duration, Quantity, Record
+from scaling.spec.record import Quantity, Record
 from scaling.spec.training import Rule, TrainSettings
 from scaling_base.errors import UserError, unknown_version
 
@@ -29,29 +30,6 @@ def _split_command(value: Any) -> Any:
 
 Words = Annotated[list[Text], BeforeValidator(_split_command)]
 """A command, as a list or as one line with a shell's quoting."""
-
-
-class ResourceSettings(Record):
-    """How runs use the hardware. None of it is in a run's identity. `plan` picks the rest."""
-
-    gpus: Count | None = None
-    """GPUs for each run, over all its nodes. On CPUs, processes."""
-    nodes: Count | None = None
-    zero_stage: Literal[0, 1, 2, 3] | None = None
-    micro_batch: Count | None = None
-    """The most examples in one forward pass on one GPU."""
-    activation_checkpointing: bool | None = None
-    compile: bool | None = None
-    """torch.compile; on for GPUs unless set."""
-    self_check: bool = True
-    """Hold a trunk's compiled bf16 loss and gradients against plain fp32 before it trains."""
-    trunks_per_gpu: Annotated[Count, Field(le=64)] | None = None
-    """How many small trunks share one GPU. Unless set, `plan` chooses once a pilot has run."""
-    finish_within: Duration = 24 * 3600
-    """A trunk that would take longer gets more GPUs, as far as they help."""
-    checkpoint_every: Duration = 600
-    hang_timeout: Duration = 1800
-    """A run that shows no sign of life for this long is restarted."""
 
 
 def _wandb_name(name: str) -> str:
@@ -110,13 +88,6 @@ class DesignSettings(Record):
         if not self.isoflop and (unused := self.model_fields_set & {"sizes", "size_step"}):
             raise UserError(f"{min(unused)} shapes an IsoFLOP design; add isoflop, or remove it")
         return self
-
-
-class ExpectedData(Record):
-    """Lets `plan` work while `data` does not exist yet."""
-
-    vocab_size: Count
-    tokens: Count
 
 
 class RecipeFile(Record):

@@ -11,9 +11,10 @@ from pathlib import Path
 import psutil
 
 from scaling.launch.backends.base import Job, JobRequest
-from scaling.launch.profile import Hardware, local_gpus
+from scaling.launch.profile import local_gpus
 from scaling.launch.usage import SILENT_SECONDS, usages
 from scaling.launch.worker.main import work
+from scaling.spec.cost.hardware import Hardware
 from scaling.sweep.store.folder import SweepFolder
 from scaling.sweep.store.queue import Pool, Queue, WorkerOptions
 from scaling_base.errors import UserError

@@ -85,7 +85,7 @@ def _partition(profile: ClusterProfile) -> tuple[Finding, int]:
         return failure("partition", f"there is no partition {profile.partition}", fix), 0
     names, largest = {row[1] for row in ours}, ours[0][3].rpartition("-")[2]
     nodes = min(
-        2, len(names), profile.hardware().max_nodes, int(largest) if largest.isdigit() else 2
+        2, len(names), profile.hardware().max_nodes or 2, int(largest) if largest.isdigit() else 2
     )
     limits = {_seconds(row[2]): row[2] for row in ours}
     if profile.time_limit > max(limits):

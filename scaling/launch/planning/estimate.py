@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from scaling.data.describe import describe_data
-from scaling.launch.planning.expected_data import describe_expected
+from scaling.data.expected import describe_expected
 from scaling.launch.planning.placed_trunk import PlacedTrunk
-from scaling.launch.planning.placement import place
 from scaling.launch.planning.sharing import could_share, share_gpus
-from scaling.launch.profile import ClusterProfile, Hardware, this_machine
-from scaling.spec.cost.hardware import ASSUMED_GPU, match_gpu
-from scaling.spec.cost.placement import Placement
-from scaling.spec.cost.speed import START_SECONDS, device_flops, startup_seconds, step_seconds
+from scaling.launch.profile import ClusterProfile, this_machine
+from scaling.spec.cost.booking import Booking, Workload, book
+from scaling.spec.cost.hardware import ASSUMED_GPU, Hardware, match_gpu
+from scaling.spec.cost.speed import START_SECONDS
 from scaling.sweep.plan import Plan, Trunk, plan_sweep
 from scaling.sweep.settings_file import read_settings
 from scaling.sweep.store.folder import SweepFolder, is_sweep_folder
@@ -130,22 +129,14 @@ def plan(
 
 
 def _place(trunk: Trunk, planned: Plan, hardware: Hardware) -> PlacedTrunk:
-    def assumed(placement: Placement) -> PlacedTrunk:
-        gpu = (hardware.gpu or ASSUMED_GPU) if hardware.gpus_per_node else None
-        flops, speed = (
-            trunk.flops_per_step / placement.ranks,
-            device_flops(gpu, run.row.params, run.row.width),
-        )
-        seconds = step_seconds(flops, speed, placement.activation_checkpointing)
-        return PlacedTrunk(trunk, placement, flops / seconds, startup_seconds(placement.compile))
+    def leaves_gpus_idle(booking: Booking) -> bool:
+        return 2 * booking.placement.ranks * len(planned.trunks) <= hardware.gpus_per_node
 
-    def too_slow(placement: Placement) -> bool:
-        if hardware.time_limit is None:  # This machine's GPUs would otherwise stand idle.
-            return 2 * placement.ranks * len(planned.trunks) <= hardware.gpus_per_node
-        return assumed(placement).seconds > resources.finish_within
-
-    run, resources = trunk.runs[0], planned.sweep.resources
-    return assumed(place(run.our_spec, resources, hardware, too_slow))
+    run, on_this_machine = trunk.runs[0], hardware.time_limit is None
+    flops = trunk.flops + len(trunk.runs) * run.scoring_flops
+    work = Workload(run.our_spec, run.row.params, run.row.width, trunk.flops_per_step, flops)
+    too_slow = leaves_gpus_idle if on_this_machine else None
+    return PlacedTrunk(**vars(book(work, planned.sweep.resources, hardware, too_slow)), trunk=trunk)
 
 
 def _with_measured_speeds(

@@ -4,21 +4,17 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from scaling.launch.profile import Hardware
+from scaling.spec.cost.booking import Booking
+from scaling.spec.cost.hardware import Hardware
 from scaling.spec.cost.memory import peak_bytes
-from scaling.spec.cost.placement import Placement
 from scaling.sweep.plan import Trunk
 
 SHORTEST_JOB_SECONDS = 900
 
 
 @dataclass(frozen=True)
-class PlacedTrunk:
+class PlacedTrunk(Booking):
     trunk: Trunk
-    placement: Placement
-    flops_per_second: float
-    """For each rank, with its GPU to itself."""
-    startup_seconds: float
     gpu_busy: float | None = None
     """The part of a step for which the GPU is at work, where a GPU has measured it."""
     trunks_per_gpu: int = 1
@@ -27,24 +23,18 @@ class PlacedTrunk:
     gpu_share: float = 1
     """The part of that GPU's time which this trunk is charged."""
 
-    @cached_property
-    def _training_seconds(self) -> float:
-        """With each run's forward pass over the validation text."""
-        flops = self.trunk.flops + len(self.trunk.runs) * self.trunk.runs[0].scoring_flops
-        return flops / self.flops_per_second / self.placement.ranks
-
     @property
     def seconds(self) -> float:
-        return self.slowdown * (self.startup_seconds + self._training_seconds)
+        return self.slowdown * super().seconds
 
     @property
     def busy_seconds(self) -> float:
         """All of its time, until a GPU has shown otherwise."""
-        return self.seconds if self.gpu_busy is None else self.gpu_busy * self._training_seconds
+        return self.seconds if self.gpu_busy is None else self.gpu_busy * self.training_seconds
 
     @property
     def gpu_hours(self) -> float:
-        return self.seconds * self.placement.ranks * self.gpu_share / 3600
+        return self.gpu_share * super().gpu_hours
 
     @cached_property
     def memory_bytes(self) -> float | None:

@@ -7,9 +7,9 @@ Other trunks can fill that time. How much of it there is, only a real GPU can te
 from dataclasses import replace
 
 from scaling.launch.planning.placed_trunk import PlacedTrunk
-from scaling.launch.profile import Hardware
+from scaling.spec.cost.hardware import Hardware
 from scaling.spec.cost.memory import usable_bytes
-from scaling.sweep.file import ResourceSettings
+from scaling.spec.cost.placement import ResourceSettings
 
 MOST_TRUNKS_PER_GPU = 8
 LEAST_SAVING = 0.1

@@ -1,4 +1,4 @@
-"""The GPUs that estimates and MFU know."""
+"""The GPUs that estimates and MFU know, and the hardware that a plan is made for."""
 
 import re
 from typing import NamedTuple
@@ -34,6 +34,26 @@ GPUS = {
 ASSUMED_GPU = GPUS["h100"]
 BUSY_TOKENS = 16_384
 """With fewer tokens than this in a step, a GPU mostly waits for the others."""
+USUAL_MOST_NODES = 8
+
+
+class Hardware(NamedTuple):
+    gpus_per_node: int
+    gpu: Gpu | None
+    """None on CPUs, and where the type is not known."""
+    gpu_bytes: float
+    """The memory that plans count on."""
+    max_nodes: int | None
+    """For one run. Without it, a run has `USUAL_MOST_NODES` at most unless it asks for more."""
+    threads: int
+    """CPU threads: for each rank on a cluster, and in all on this machine."""
+    time_limit: float | None
+    """None on this machine."""
+    price_per_gpu_hour: float | None = None
+
+    @property
+    def threads_per_gpu(self) -> int:
+        return self.threads if self.time_limit else self.threads // max(1, self.gpus_per_node)
 
 
 _MIG_SLICE = re.compile(r"(?<![a-z0-9])([1-7])g[._](\d+)gb")

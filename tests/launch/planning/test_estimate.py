@@ -92,12 +92,18 @@ def test_a_run_gets_one_mig_slice_at_its_share_of_the_speed(large):
         ("400B", {}, "does not fit"),
         ("7B", {"train": {"optimizer": "muon"}}, "use AdamW"),
         ("10M", {"resources": {"gpus": 9}}, "spread evenly"),
-        ("10M", {"resources": {"nodes": 9}}, "max_nodes"),
     ],
 )
 def test_impossible_placements_are_refused(large, params, keys, message):
     with pytest.raises(UserError, match=message):
         large(params, **keys)
+
+
+def test_only_a_profiles_own_limit_refuses_the_nodes_that_a_run_asks_for(sweep_file, profile_file):
+    sweep = sweep_file(grid={"params": "20K", "tokens": "250K"}, resources={"gpus": 256})
+    assert plan(sweep, profile_file(gpus_per_node=8)).trunks[0].placement.nodes == 32
+    with pytest.raises(UserError, match="max_nodes"):
+        plan(sweep, profile_file(gpus_per_node=8, max_nodes=16))
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,19 @@
-"""Chooses each trunk's GPUs, ZeRO stage, micro-batch and activation checkpointing."""
+"""Books a trunk on given hardware: its GPUs, how it uses them, and the time that it takes.
+
+`plan` and `recommend` both book here, so that they agree.
+"""
 
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from scaling.launch.profile import Hardware
-from scaling.spec.cost.hardware import ASSUMED_GPU, BUSY_TOKENS
+from scaling.spec.cost import speed
+from scaling.spec.cost.hardware import ASSUMED_GPU, BUSY_TOKENS, USUAL_MOST_NODES, Hardware
 from scaling.spec.cost.memory import peak_bytes, usable_bytes
-from scaling.spec.cost.placement import Placement
-from scaling.spec.counts import count_params
+from scaling.spec.cost.placement import Placement, ResourceSettings
 from scaling.spec.run import RunSpec
-from scaling.sweep.file import ResourceSettings
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 
@@ -18,17 +21,55 @@ CPU_ACTIVATION_BYTES = 1e9
 """What further examples may add to the memory of a process on a CPU."""
 
 
-def place(
-    spec: RunSpec | None,
+class DoesNotFit(UserError):
+    """No placement keeps a model within the GPUs' memory."""
+
+
+class Workload(NamedTuple):
+    """What a trunk asks of its GPUs."""
+
+    spec: RunSpec | None
+    """None for the user's own trainer."""
+    params: float
+    width: int | None
+    flops_per_step: float
+    flops: float
+    """Of all its steps, and of scoring its runs."""
+
+
+@dataclass(frozen=True)
+class Booking:
+    work: Workload
+    placement: Placement
+    flops_per_second: float
+    """For each rank, with its GPU to itself."""
+    startup_seconds: float
+
+    @property
+    def training_seconds(self) -> float:
+        return self.work.flops / self.flops_per_second / self.placement.ranks
+
+    @property
+    def seconds(self) -> float:
+        return self.startup_seconds + self.training_seconds
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.seconds * self.placement.ranks / 3600
+
+
+def book(
+    work: Workload,
     resources: ResourceSettings,
     hardware: Hardware,
-    too_slow: Callable[[Placement], bool],
-) -> Placement:
-    """The fewest GPUs on which the run fits and is not `too_slow`, or the most that help."""
-    chosen = None
+    too_slow: Callable[[Booking], bool] | None = None,
+) -> Booking:
+    """The fewest GPUs on which the trunk fits and is not `too_slow`, or the most that help."""
+    too_slow = too_slow or (lambda booking: booking.seconds > resources.finish_within)
+    spec, chosen = work.spec, None
     for nodes, ranks_per_node in _allocations(resources, hardware):
         if spec is None:  # The user's own trainer divides its work itself.
-            return Placement(
+            whole = Placement(
                 nodes=nodes,
                 ranks_per_node=ranks_per_node,
                 zero_stage=0,
@@ -36,20 +77,43 @@ def place(
                 activation_checkpointing=False,
                 compile=False,
             )
-        if chosen and spec.train.batch_tokens / (nodes * ranks_per_node) < BUSY_TOKENS:
+            return _timed(work, whole, resources, hardware)
+        fewest_tokens = max(BUSY_TOKENS, spec.data.example_tokens)
+        if chosen and spec.train.batch_tokens / (nodes * ranks_per_node) < fewest_tokens:
             break
-        chosen = _fit(spec, resources, hardware, nodes, ranks_per_node)
+        placement = _fit(spec, resources, hardware, nodes, ranks_per_node)
+        chosen = _timed(work, placement, resources, hardware) if placement else None
         if chosen and not too_slow(chosen):
             break
     if chosen is None:
         assert spec
-        muon = ", or use AdamW, whose state can be sharded" * (spec.train.optimizer == "muon")
-        raise UserError(
-            f"resources: a {format_quantity(count_params(spec.model).params)} model does not fit "
-            f"in the memory of {nodes * ranks_per_node} {(hardware.gpu or ASSUMED_GPU).name} GPUs; "
-            f"leave `resources` unset, or raise the profile's max_nodes{muon}"
+        fix = "leave `resources` unset, or raise the profile's max_nodes"
+        if spec.train.optimizer == "muon":
+            fix += ", or use AdamW, whose state can be sharded"
+        raise DoesNotFit(
+            f"resources: a {format_quantity(work.params)} model does not fit in the memory of "
+            f"{nodes * ranks_per_node} {(hardware.gpu or ASSUMED_GPU).name} GPUs; {fix}"
         )
     return chosen
+
+
+def _timed(
+    work: Workload, placement: Placement, resources: ResourceSettings, hardware: Hardware
+) -> Booking:
+    gpu = (hardware.gpu or ASSUMED_GPU) if hardware.gpus_per_node else None
+    startup = speed.startup_seconds(placement.compile)
+    if gpu and resources.mfu:
+        return Booking(work, placement, resources.mfu * gpu.peak_flops, startup)
+    share = largest_share = 1 / placement.ranks
+    if work.spec:  # A step waits for the rank that has the most examples.
+        examples = round(work.spec.train.batch_tokens / work.spec.data.example_tokens)
+        largest_share = math.ceil(examples / placement.ranks) / examples
+    seconds = speed.step_seconds(
+        largest_share * work.flops_per_step,
+        speed.device_flops(gpu, work.params, work.width),
+        placement.activation_checkpointing,
+    )
+    return Booking(work, placement, share * work.flops_per_step / seconds, startup)
 
 
 def _allocations(resources: ResourceSettings, hardware: Hardware) -> Iterator[tuple[int, int]]:
@@ -58,7 +122,7 @@ def _allocations(resources: ResourceSettings, hardware: Hardware) -> Iterator[tu
     if resources.gpus or resources.nodes or not per_node:
         ranks = resources.gpus or (resources.nodes or 1) * (per_node or 1)
         nodes = resources.nodes or (math.ceil(ranks / per_node) if per_node else 1)
-        if nodes > hardware.max_nodes:
+        if nodes > (hardware.max_nodes or math.inf):
             fix = "raise the profile's max_nodes" if hardware.time_limit else "pass --cluster"
             raise UserError(
                 f"resources: asks for {nodes} nodes, and there are {hardware.max_nodes}; {fix}"
@@ -71,7 +135,8 @@ def _allocations(resources: ResourceSettings, hardware: Hardware) -> Iterator[tu
         yield nodes, ranks // nodes
         return
     yield from ((1, ranks) for ranks in _doubling_to(per_node))
-    yield from ((nodes, per_node) for nodes in _doubling_to(hardware.max_nodes)[1:])
+    most_nodes = hardware.max_nodes or USUAL_MOST_NODES
+    yield from ((nodes, per_node) for nodes in _doubling_to(most_nodes)[1:])
 
 
 def _doubling_to(most: int) -> list[int]:

@@ -2,9 +2,8 @@
 
 from scaling.data.describe import FAMILY_OBJECTIVES
 from scaling.data.objectives import TEXT_OBJECTIVES
-from scaling.spec.data import DataSettings, DataSpec, Objective
+from scaling.spec.data import DataSettings, DataSpec, ExpectedData, Objective
 from scaling.spec.model import Family
-from scaling.sweep.file import ExpectedData
 from scaling_base.errors import UserError
 
 VALIDATION_TOKENS = 2_000_000
