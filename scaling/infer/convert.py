@@ -11,8 +11,9 @@ from torch import nn
 
 from scaling.data.tokens.codec import MASK
 from scaling.data.tokens.tokenizer import load_tokenizer
-from scaling.infer.architectures import find_architecture, to_transformers
+from scaling.infer.architectures import to_transformers
 from scaling.infer.trained import Trained, load_run
+from scaling.spec.architectures import find_architecture, special_tokens
 from scaling.spec.model import ModelSpec
 from scaling.sweep.store.folder import find_run
 from scaling_base.errors import UserError
@@ -25,11 +26,7 @@ def convert_run(path: Path, name: str | None, out: Path) -> tuple[str, str]:
         raise UserError(f"{out} is not empty; give --out a new folder")
     find_architecture(find_run(path, name).spec.model)
     run = load_run(path, name)
-    end = run.data.end_of_text
-    ids = {"bos": end, "eos": end, "pad": end}
-    if run.spec.family == "encoder-decoder":
-        start = run.data.text_vocab_size
-        ids |= {"decoder_start": start, "pad": start}
+    ids = special_tokens(run.spec, run.data)
     architecture = save_for_transformers(run.spec, run.model, ids, out)
     if run.tokenizer:
         _save_tokenizer(run, out)
@@ -42,8 +39,7 @@ def save_for_transformers(
     config, weights = to_transformers(spec, model.state_dict())
     with replacing(out / "model.safetensors") as scratch:
         save_file(weights, scratch, metadata={"format": "pt"})
-    config |= {f"{role}_token_id": token for role, token in special_ids.items()}
-    _write_json(out / "config.json", config)
+    _write_json(out / "config.json", config | special_ids)
     return config["architectures"][0]
 
 

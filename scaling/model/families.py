@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from scaling.model import kernels
 from scaling.model.cache import Cache
-from scaling.model.layers import initial_std, linear, norm
+from scaling.model.layers import linear, norm
 from scaling.model.stacks import LSTMStack, Stack, TransformerStack
 from scaling.spec.custom import instantiate
 from scaling.spec.model import ModelSpec
@@ -23,7 +23,7 @@ class LanguageModel(nn.Module):
         self.spec = spec
 
         def vocabulary_matrix() -> nn.Parameter:
-            return nn.Parameter(torch.randn(spec.vocab_size, spec.width) * initial_std(spec))
+            return nn.Parameter(torch.randn(spec.vocab_size, spec.width) * spec.initial_std)
 
         self.embedding = vocabulary_matrix()
         self.head = None if spec.tied_embeddings else vocabulary_matrix()

@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from scaling.model.layers import initial_std
 from scaling.spec.model import RELATIVE_BUCKETS, RELATIVE_MAX_DISTANCE, ROTARY_BASE, ModelSpec
 
 Rotation = tuple[Tensor, Tensor]
@@ -19,7 +18,7 @@ def _angles(length: int, size: int) -> Tensor:
 class Learned(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.table = nn.Parameter(torch.randn(spec.context, spec.width) * initial_std(spec))
+        self.table = nn.Parameter(torch.randn(spec.context, spec.width) * spec.initial_std)
 
     def forward(self, x: Tensor, start: int) -> Tensor:
         return x + self.table[start : start + x.shape[1]]

@@ -1,5 +1,6 @@
 """A model as a user describes it, and as planning resolves it."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
@@ -145,3 +146,13 @@ class ModelSpec(Record):
     @property
     def gated(self) -> bool:
         return self.activation == "swiglu"
+
+    @property
+    def initial_std(self) -> float:
+        """Nguyen and Salazar's small initialisation: 0.02 at a width of 1,000, as in GPT-2."""
+        return math.sqrt(0.4 / self.width)
+
+    @property
+    def residual_std(self) -> float:
+        """Layers that add to the stream start smaller, so its variance is alike at any depth."""
+        return self.initial_std / math.sqrt(2 * max(self.depth, self.encoder_depth))

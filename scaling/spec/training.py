@@ -11,6 +11,8 @@ Schedule = Literal["wsd", "cosine", "inverse-sqrt"]
 Precision = Literal["fp32", "bf16"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
+ADAM_EPSILON = 1e-8
+
 
 class Rule(Record):
     """`coefficient * params**params_exponent * tokens**tokens_exponent`, or a bare number."""

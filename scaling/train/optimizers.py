@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from scaling.spec.training import TrainSpec
+from scaling.spec.training import ADAM_EPSILON, TrainSpec
 
 ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -27,7 +27,9 @@ def build_optimizer(model: nn.Module, train: TrainSpec) -> Optimizer:
         for weights, decay in ((matrices, train.weight_decay), (vectors, 0.0))
         if weights
     ]
-    adamw = torch.optim.AdamW(groups, betas=(train.beta1, train.beta2), fused=True)
+    adamw = torch.optim.AdamW(
+        groups, betas=(train.beta1, train.beta2), eps=ADAM_EPSILON, fused=True
+    )
     if not for_muon:
         return adamw
     # With updates of AdamW's size, one learning rate and one decay serve both (Liu et al. 2025).

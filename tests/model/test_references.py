@@ -8,8 +8,9 @@ import transformers
 from torch import nn
 from torch.testing import assert_close
 
-from scaling.infer.architectures import ARCHITECTURES, to_transformers
+from scaling.infer.architectures import to_transformers
 from scaling.infer.convert import save_for_transformers
+from scaling.spec.architectures import ARCHITECTURES, special_tokens
 from scaling_base.errors import UserError
 from tests.model.specimens import scrambled, small_spec, sources, tokens
 
@@ -38,7 +39,7 @@ def test_logits_match_transformers(name, settings, tmp_path):
     # Longer than T5's farthest bucket.
     spec = small_spec(context=150, **settings)
     model, inputs, source = scrambled(spec), tokens(2, 150), sources(spec, length=140)
-    save_for_transformers(spec, model, {"pad": 0, "bos": 1, "eos": 1}, tmp_path)
+    save_for_transformers(spec, model, special_tokens(spec, None), tmp_path)
     theirs, report = getattr(transformers, name).from_pretrained(tmp_path, output_loading_info=True)
     assert theirs.config.architectures == [name]
     assert not any(report.values()), report
