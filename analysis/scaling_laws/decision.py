@@ -327,7 +327,8 @@ def _assumptions(fit: Fit, frontier: Frontier) -> Iterator[str]:
         yield "The size follows the paper's rule, and the tokens are what the budget leaves."
     yield cost_sentence(fit.cost)
     if limits.inference_tokens:
-        yield "The budget pays for serving too, where a token costs a third of one in training."
+        paid = "pays for serving too" if limits.budget_serves else "is all for training"
+        yield f"The budget {paid}. Serving a token costs a third of training on one."
     if limits.unique_tokens is None:
         yield "There is enough data never to repeat any."
     elif not surface.models_repeats:

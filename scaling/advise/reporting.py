@@ -10,8 +10,9 @@ import pandas as pd
 
 from scaling.advise import sources
 from scaling.advise.checking import outcomes_in
-from scaling.advise.recommend.adviser import Adviser, Recommendation
+from scaling.advise.recommend.adviser import Adviser
 from scaling.advise.recommend.blueprint import sweep_folder
+from scaling.advise.recommend.recommendation import Recommendation
 from scaling.advise.request import Request
 from scaling_base.errors import UserError
 from scaling_base.files import user_path

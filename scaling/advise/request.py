@@ -7,7 +7,7 @@ from typing import Any
 from scaling_base.errors import UserError, errors_in
 from scaling_base.quantities import parse_quantity
 
-_WHOLE = ("gpus", "vocab", "context")
+_WHOLE = ("gpus", "vocab", "context", "kv_heads")
 _NOT_AMOUNTS = ("gpu", "trust_code")
 _LARGEST = 1e40
 
@@ -34,6 +34,8 @@ class Request:
     vocab: int | None = None
     context: int | None = None
     """Like `vocab`, for the shape, where the source is not a sweep folder."""
+    kv_heads: int | None = None
+    """Key-value heads, for grouped-query attention."""
     trust_code: bool = False
     """Lets a sweep's own model class be imported, to count the shape with it."""
 
@@ -60,6 +62,11 @@ class Request:
         if self.money and self.price:
             return self.money / self.price
         return 24 * self.gpus * self.days if self.gpus and self.days else self.gpu_hours
+
+    @property
+    def is_allocation(self) -> bool:
+        """Whether the budget is time on a cluster, which trains a model and does not serve it."""
+        return bool(self.hours and not self.money)
 
 
 def _flag(name: str) -> str:

@@ -1,4 +1,3 @@
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -33,14 +32,8 @@ def recommend(
     """Say what to train with a budget, or the cheapest way to a loss."""
     from scaling.advise.recommend import adviser
 
-    data_for = None
-    if data:
-        from scaling.data.describe import describe_data
-        from scaling.spec.data import DataSettings
-
-        data_for = partial(describe_data, DataSettings(path=data).relative_to(Path.cwd()))
     answer = adviser.recommend(
-        source, request, law=law, options=options, data_for=data_for, trust_code=trust_code
+        source, request, law=law, options=options, data=data, trust_code=trust_code
     )
     if write:
         answer.write(write)

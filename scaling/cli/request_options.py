@@ -15,7 +15,7 @@ with_request = as_flags(
             "loss": ("L", "A target loss, to reach as cheaply as possible."),
         },
         "Limits": {
-            "inference_tokens": ("T", "Tokens to serve over the model's life, out of the budget."),
+            "inference_tokens": ("T", "Tokens to serve over the model's life."),
             "unique_tokens": ("U", "Tokens available; any beyond are repeats."),
             "max_params": ("N", "The largest model allowed."),
         },
@@ -26,6 +26,7 @@ with_request = as_flags(
             "mfu": ("SHARE", "Such as 0.4. The sweep's measurements, unless set."),
             "vocab": ("SIZE", "The vocabulary, where SOURCE is not a sweep folder."),
             "context": ("TOKENS", "The context, likewise."),
+            "kv_heads": ("COUNT", "Key-value heads, such as 8, for grouped-query attention."),
         },
     },
 )

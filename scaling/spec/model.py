@@ -46,6 +46,8 @@ class ModelSettings(Record):
     """The feed-forward layer's hidden size."""
     ff_ratio: Ratio | None = None
     """`ff_width` over `width`, in place of `ff_width`. By default near 4, or 8/3 for SwiGLU."""
+    splittable: bool = False
+    """From 2.5B `params`, choose heads in eights and layers in fours, which GPUs can share."""
 
     kv_heads: Side | None = None
     """Key-value heads, for grouped-query attention. By default one for each query head."""

@@ -23,6 +23,8 @@ T = TypeVar("T")
 NEAR = 0.025
 """A shape this close to its target is left alone."""
 TOO_FAR = 0.15
+SPLIT_FROM_PARAMS = 2.5e9
+TENSOR_PARALLEL, PIPELINE_STAGES, LARGE_HEAD_SIZE = 8, 4, 128
 
 # From 128 up, every head size is a multiple of 8, which the fused attention kernels want.
 _HEADS_AT_WIDTH = {
@@ -75,6 +77,8 @@ def _resolve(settings: str, vocab_size: int, params: float | None, custom: str |
         CustomSpec.model_validate_json(custom) if custom else None,
     )
     spec = ladder.spelt_out() if params is None else ladder.nearest(params)
+    if params and params >= SPLIT_FROM_PARAMS and ladder.settings.splittable:
+        spec = ladder.splittable_near(spec).nearest(params)
     return with_flops(spec) if custom else spec
 
 
@@ -103,8 +107,14 @@ def _with_preset(settings: ModelSettings, keep_size: bool) -> ModelSettings:
 class _Ladder:
     """The shapes that one set of settings leaves open."""
 
-    def __init__(self, settings: ModelSettings, vocab_size: int, custom: CustomSpec | None) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        settings: ModelSettings,
+        vocab_size: int,
+        custom: CustomSpec | None,
+        depth_step: int = 1,
+    ) -> None:
+        self.settings, self.depth_step = settings, depth_step
         self.lstm = settings.family == "lstm"
         self.options = _options(settings) | {"vocab_size": vocab_size, "custom": custom}
 
@@ -130,11 +140,22 @@ class _Ladder:
             raise NoSuchSize(self.explain_miss(spec, params))
         return spec
 
+    def splittable_near(self, spec: ModelSpec) -> "_Ladder":
+        """The shapes at the nearest width whose heads tensor parallelism can divide."""
+        settings, pinned = self.settings, {"width": spec.width}
+        if not (settings.width or settings.heads):
+            step = math.lcm(TENSOR_PARALLEL, settings.kv_heads or 1)
+            heads = _round_to(spec.width / LARGE_HEAD_SIZE, step)
+            pinned = {"width": heads * LARGE_HEAD_SIZE, "heads": heads}
+        settings = settings.model_copy(update=pinned)
+        return _Ladder(settings, spec.vocab_size, spec.custom, PIPELINE_STAGES)
+
     def rungs(self) -> Iterator[tuple[int, int]]:
         settings = self.settings
         if settings.width:
             pinned = settings.depth or settings.aspect_ratio
-            depths = [self.depth_at(settings.width)] if pinned else range(1, 1025)
+            every = range(self.depth_step, 1025, self.depth_step)
+            depths = [self.depth_at(settings.width)] if pinned else every
             yield from ((settings.width, depth) for depth in depths)
             return
         widths = [*range(4, 32), *_LSTM_WIDTHS] if self.lstm else list(_HEADS_AT_WIDTH)
@@ -155,7 +176,7 @@ class _Ladder:
         if self.settings.depth:
             return self.settings.depth
         if self.settings.aspect_ratio:
-            return max(1, round(width / self.settings.aspect_ratio))
+            return _round_to(width / self.settings.aspect_ratio, self.depth_step)
         # Through GPT-2 small (768 by 12) and GPT-3 XL (2,048 by 24).
         return _LSTM_DEPTH if self.lstm else max(2, round(12 * (width / 768) ** 0.7))
 

@@ -41,8 +41,8 @@ def test_the_command_prints_json(cli, sweep):
 def test_a_run_from_elsewhere_is_checked_against_its_file(fitted, tmp_path):
     answer = recommend(fitted, flops=1e21)
     file = answer.write(tmp_path / "big.yaml")
-    assert check(file, answer.run.loss).outcomes[0].inside
-    assert check(file, answer.run.high + 0.01).outcomes[0].inside is False
+    assert check(file, answer.forecast["loss"]).outcomes[0].inside
+    assert check(file, answer.forecast["high"] + 0.01).outcomes[0].inside is False
     with pytest.raises(UserError, match="add --loss"):
         check(file)
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from scaling.data.batches import IGNORED
 from scaling.model import kernels
 from scaling.model.families import Decoder
-from scaling.spec import memory
+from scaling.spec.cost import memory
 from scaling.train.loss import ModelWithLoss
 from tests.model.specimens import VOCAB, scrambled, small_spec, tokens
 

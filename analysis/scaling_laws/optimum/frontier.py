@@ -25,6 +25,8 @@ class Limits:
     """Tokens to be served over the model's life, which the budget must pay for too."""
     unique_tokens: float | None = None
     max_params: float = math.inf
+    budget_serves: bool = True
+    """False if the user's budget was for training alone, and serving was added to it."""
 
 
 @dataclass(frozen=True)

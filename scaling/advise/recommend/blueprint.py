@@ -1,6 +1,6 @@
 """How the fitted runs were built and trained, so that a larger one can be made the same way."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
@@ -8,6 +8,7 @@ from typing import get_args
 from scaling.advise.recipes import tuned_rules
 from scaling.advise.request import Request
 from scaling.advise.sweep_files import home_of
+from scaling.data.describe import describe_data
 from scaling.spec.data import DataSettings, DataSpec
 from scaling.spec.model import Family, ModelSettings
 from scaling.spec.shapes import family_and_context
@@ -21,9 +22,6 @@ from scaling_laws.result import Fit
 
 USUAL_VOCAB, USUAL_CONTEXT = 50_257, 2048
 BYTE_VOCAB = 256
-
-DataFor = Callable[[str, str | None, int], DataSpec]
-"""Describes the user's data for a family, an objective and a context."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,10 @@ class Blueprint:
     """The rules for the learning rate and batch, where the runs tuned them."""
 
     @property
+    def has_own_trainer(self) -> bool:
+        return bool(self.largest and self.largest.description.command)
+
+    @property
     def code_folder(self) -> Path | None:
         """Where the sweep's own files are looked for."""
         return home_of(self.largest) if self.largest else None
@@ -52,26 +54,26 @@ def sweep_folder(source: object) -> SweepFolder | None:
     return None
 
 
-def blueprint(source: object, fit: Fit, request: Request, data_for: DataFor | None) -> Blueprint:
+def blueprint(source: object, fit: Fit, request: Request, data: Path | None) -> Blueprint:
     folder = sweep_folder(source)
     found = _from_sweep(folder, fit) if folder else None
     if found and found.data and (request.vocab or request.context):
         raise UserError("--vocab and --context are for tables; this sweep records its own")
     if not found:
-        model = ModelSettings(family=_family(fit), context=USUAL_CONTEXT if data_for else None)
+        model = ModelSettings(family=_family(fit), context=USUAL_CONTEXT if data else None)
         found = Blueprint(model, TrainSettings(), None)
     if found.model.custom and not request.trust_code:
         built_in = found.model.model_copy(update={"custom": None, "custom_options": {}})
         found = replace(found, model=built_in, untrusted=found.model.custom)
-    if not found.data:
-        context = {"context": request.context} if request.context else {}
-        found = replace(
-            found, model=found.model.model_copy(update=context), vocab_size=request.vocab
-        )
-    if data_for:
-        family, length = family_and_context(found.model)
-        data = data_for(family, found.data.objective if found.data else None, length)
-        found = replace(found, data=data, vocab_size=data.vocab_size)
+    asked = {"context": request.context, "kv_heads": request.kv_heads, "splittable": True}
+    model = found.model.model_copy(update={key: value for key, value in asked.items() if value})
+    found = replace(found, model=model, vocab_size=found.vocab_size or request.vocab)
+    if data:
+        family, length = family_and_context(model)
+        settings = DataSettings(path=data).relative_to(Path.cwd())
+        objective = found.data.objective if found.data else None
+        described = describe_data(settings, family, objective, length)
+        found = replace(found, data=described, vocab_size=described.vocab_size)
     return replace(found, tuned=tuned_rules(fit))
 
 

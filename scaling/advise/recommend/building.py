@@ -1,167 +1,122 @@
-"""The run that can really be trained, nearest to a law's continuous answer."""
+"""A shape's run: its settings, its GPUs, and the tokens that they have time for."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-from scaling.advise.recommend.blueprint import BYTE_VOCAB, USUAL_CONTEXT, USUAL_VOCAB, Blueprint
+from scaling.advise.recommend.blueprint import Blueprint
+from scaling.advise.recommend.machine import DAY, GPUS_PER_NODE, Machine, Quote
+from scaling.advise.recommend.shaping import Shape
 from scaling.advise.recommend.training import tuned_training
-from scaling.spec.counts import count_params, training_flops
-from scaling.spec.data import DataSpec
-from scaling.spec.model import ModelSpec
-from scaling.spec.shapes import NoSuchSize, resolve_model
+from scaling.spec.cost.booking import Workload
+from scaling.spec.cost.hardware import BUSY_TOKENS
+from scaling.spec.counts import count_params
+from scaling.spec.run import TRAINING_VERSION, RunSpec
 from scaling.spec.training import TrainSettings, TrainSpec
 from scaling_base.errors import UserError
-from scaling_base.quantities import format_quantity, parse_quantity
-from scaling_laws.decision import HARMLESS_EPOCHS, Decision
-from scaling_laws.optimum.frontier import FORWARD_SHARE
 from scaling_laws.result import Fit
 
-_STEP = 1.02
-_MOST_STEPS = 300
-_LARGEST = 1e14
+# To give every GPU an example, a batch may grow so far, while the run keeps so many steps.
+MOST_BATCH_GROWTH, FEWEST_STEPS = 8, 2000
 
 
 @dataclass(frozen=True)
-class BuiltRun:
-    model: ModelSpec
-    target_params: int
-    """What a sweep file's `params` must say to get this model."""
+class BuiltRun(Shape):
     settings: TrainSettings
     train: TrainSpec
-    size: int
-    """Its parameters in the count that the law was fitted on."""
-    flops: float
-    unique_tokens: float | None
-    """The data that it repeats, if it does."""
-    loss: float
-    low: float
-    high: float
-    notes: tuple[str, ...]
-    assumptions: tuple[str, ...]
+    origins: tuple[str, ...]
+    """Where the learning rate and batch come from."""
+    quote: Quote
+    batch_growth: float = 1
+    """The batch over the one that the recipe gives."""
 
     @property
     def tokens(self) -> int:
         return self.train.steps * self.train.batch_tokens
 
-    def summary(self) -> dict[str, Any]:
-        shape = {"family", "width", "depth", "encoder_depth", "heads", "kv_heads", "ff_width"}
-        return {
-            **self.model.model_dump(include=shape | {"context", "vocab_size"}),
-            **count_params(self.model).model_dump(exclude={"params_encoder", "params_decoder"}),
-            **self.train.model_dump(include={"lr", "batch_tokens", "steps", "warmup_steps"}),
-            **{name: getattr(self, name) for name in ("tokens", "flops", "loss", "low", "high")},
-        }
+    @property
+    def flops(self) -> float:
+        return self.tokens * self.flops_per_token
 
 
-def build_run(decision: Decision, fit: Fit, plan: Blueprint) -> BuiltRun:
-    if not (plan.largest or plan.model.context):
-        context = min(USUAL_CONTEXT, 2 ** max(4, int(math.log2(decision.tokens / 2000))))
-        plan = replace(plan, model=plan.model.model_copy(update={"context": context}))
-    target, model = _nearest_model(decision, plan)
-    size, data = _size(model, decision), plan.data
-    per_token = float(fit.cost.per_token(size))
-    if plan.largest and data and not (plan.largest.description.command or plan.untrusted):
-        per_token = training_flops(model, data.input_length, data.source_length)
-        per_token /= data.example_tokens
-    notes = []
-    if plan.untrusted:
-        notes.append(
-            f"The shape is that of the built-in {model.family}. With --trust-code it is counted"
-            f" with {plan.untrusted}, which runs that code."
+class Builder:
+    def __init__(self, plan: Blueprint, fit: Fit, machine: Machine) -> None:
+        self.plan, self.fit, self.machine = plan, fit, machine
+
+    def run(self, shape: Shape, tokens: float) -> BuiltRun:
+        """On the GPUs that were named, or else the fewest that hold it and finish in time."""
+        request, alone = self.machine.request, self._on(1, shape, tokens)
+        if alone.quote.gpu == "cpu":
+            return alone
+        batch, example = alone.train.batch_tokens, shape.data.example_tokens
+        largest_batch = max(batch, min(MOST_BATCH_GROWTH * batch, tokens / FEWEST_STEPS))
+        most = _whole_nodes(max(1, int(largest_batch / example)))
+        if request.gpus:
+            return self._on(min(request.gpus, most), shape, tokens, batch)
+
+        days = alone.flops / self.machine.flops_in(24, shape.size)
+        if request.days:
+            gpus = _whole_nodes(math.ceil(days / request.days), up=True)
+        else:
+            busy = max(1, int(batch / max(BUSY_TOKENS, example)))
+            gpus = 2 ** max(0, min(math.ceil(math.log2(days)), int(math.log2(busy))))
+        first = run = self._on(min(gpus, most), shape, tokens, batch)
+        while (gpus := run.quote.gpus) < most:
+            lateness = run.quote.seconds / DAY / (request.days or math.inf)
+            if run.quote.resources and lateness <= 1:
+                break
+            more = math.ceil(gpus * lateness) if run.quote.resources else 2 * gpus
+            run = self._on(min(_whole_nodes(more, up=True), most), shape, tokens, batch)
+        return run if run.quote.resources else first
+
+    def within_time(self, shape: Shape, tokens: float, most: float, served: float) -> BuiltRun:
+        """The longest run, of up to `most` tokens, that the budget and the deadline allow.
+
+        `tokens` is a first guess. The budget must also pay for the time of `served` tokens.
+        """
+
+        def affordable(run: BuiltRun) -> float:
+            quote = run.quote
+            allowed = self.machine.seconds_allowed(quote.gpus) - quote.startup_seconds
+            found = run.tokens * allowed / (quote.seconds - quote.startup_seconds) - served
+            if found < run.train.batch_tokens:
+                raise UserError("this budget is spent before a run has started; raise it")
+            return min(most, found)
+
+        first = self.run(shape, tokens)
+        run = self.run(shape, affordable(first))
+        usual_batch = run.train.batch_tokens / run.batch_growth
+        while (tokens := affordable(run)) < run.tokens:
+            shorter = self._on(run.quote.gpus, shape, tokens, usual_batch)
+            if shorter.tokens >= run.tokens:
+                raise UserError("this budget buys too few steps for any run; raise it")
+            run = shorter
+        return run
+
+    def _on(
+        self, gpus: int, shape: Shape, tokens: float, usual_batch: float | None = None
+    ) -> BuiltRun:
+        settings, train, origins = tuned_training(self.plan, self.fit, shape, tokens, gpus)
+        spec = RunSpec(model=shape.model, data=shape.data, train=train, version=TRAINING_VERSION)
+        step = train.batch_tokens * shape.flops_per_token
+        scoring = shape.data.validation_tokens * shape.flops_per_token / 3
+        work = Workload(
+            None if self.plan.has_own_trainer else spec,
+            count_params(shape.model).params,
+            shape.model.width,
+            step,
+            train.steps * step + scoring,
         )
-    served = FORWARD_SHARE * decision.limits.inference_tokens
-    tokens = max(decision.total_flops / per_token - served, decision.flops / per_token / 2)
-    if not 0.85 < size / decision.params < 1.15:
-        notes.append("No model of this design is near the best size; the shape is the nearest.")
-    params, example = count_params(model).params, data.example_tokens if data else model.context
-    settings, train, assumptions = tuned_training(plan, fit, size, params, tokens, example)
-    tokens = train.steps * train.batch_tokens
-    unique = decision.limits.unique_tokens
-    if data:
-        notes += _data_notes(plan, data, tokens, unique or math.inf)
-        if tokens <= HARMLESS_EPOCHS * data.epoch_tokens:
-            unique = min(unique or math.inf, data.epoch_tokens)
-    if not (plan.largest and data):
-        sizes = f"a vocabulary of {model.vocab_size:,} and a context of {model.context:,}"
-        assumptions.insert(0, f"The shape is for {sizes}.")
-    surface = fit.surface(decision.law)
-    loss, low, high = surface.predict(size, tokens, unique)[["loss", "low", "high"]].iloc[0]
-    return BuiltRun(
-        model=model,
-        target_params=target,
-        settings=settings,
-        train=train,
-        size=size,
-        flops=tokens * per_token,
-        unique_tokens=unique if unique and unique < tokens else None,
-        loss=loss,
-        low=low,
-        high=high,
-        notes=tuple(notes),
-        assumptions=tuple(assumptions),
-    )
-
-
-def _data_notes(plan: Blueprint, data: DataSpec, tokens: int, unique: float) -> Iterator[str]:
-    if plan.largest and plan.largest.description.row.measure not in (None, data.measure):
-        yield (
-            f"{data.name} is scored on other text or another tokenizer than the sweep was, so the"
-            " run's loss will not compare with the forecast."
-        )
-    if min(tokens, unique) <= 1.001 * data.epoch_tokens:
-        return
-    supply, epochs = format_quantity(data.epoch_tokens), tokens / data.epoch_tokens
-    shortage = f"{data.name} has {supply} tokens, and this run needs"
-    if epochs <= HARMLESS_EPOCHS:
-        yield f"{shortage} {epochs:.2f} epochs over them; its loss allows for that."
-    else:
-        yield (
-            f"{shortage} {format_quantity(min(tokens, unique))}. Add data, or plan for repeating it"
-            f" with --unique-tokens {supply}."
+        return BuiltRun(
+            **vars(shape),
+            settings=settings,
+            train=train,
+            origins=tuple(origins),
+            quote=self.machine.quote(work, gpus),
+            batch_growth=train.batch_tokens / (usual_batch or train.batch_tokens),
         )
 
 
-def _size(model: ModelSpec, decision: Decision) -> int:
-    counts = count_params(model).model_dump()
-    return counts.get(decision.params_count, counts["params"])
-
-
-def _nearest_model(decision: Decision, plan: Blueprint) -> tuple[int, ModelSpec]:
-    """Shapes are asked for by `params`, while the law may count parameters otherwise."""
-    vocab_size = plan.vocab_size or _usual_vocab(decision.params)
-    target, model = _buildable(decision.params, decision, plan, vocab_size)
-    for _ in range(8):
-        wanted = decision.params + count_params(model).params - _size(model, decision)
-        if abs(wanted / target - 1) < 0.01 or _size(model, decision) == count_params(model).params:
-            break
-        target, model = _buildable(max(wanted, target / 2), decision, plan, vocab_size)
-    return target, model
-
-
-def _usual_vocab(params: float) -> int:
-    """GPT-2's, unless its embedding would be most of the model."""
-    if params > 3e7:
-        return USUAL_VOCAB
-    return max(BYTE_VOCAB, 2 ** math.floor(math.log2(params ** (2 / 3) / 4)))
-
-
-def _buildable(
-    params: float, decision: Decision, plan: Blueprint, vocab_size: int
-) -> tuple[int, ModelSpec]:
-    """The first size outwards from `params` that the ladder has and the limit allows."""
-    start = min(max(params, 4 * vocab_size), _LARGEST)
-    problem = f"none is within the limit of {format_quantity(decision.limits.max_params)}"
-    for step in sorted(range(-_MOST_STEPS, _MOST_STEPS), key=abs):
-        target = round(parse_quantity(format_quantity(start * _STEP**step)))
-        try:
-            model = resolve_model(plan.model, vocab_size, target, plan.code_folder)
-        except NoSuchSize as error:
-            problem = problem if step else str(error).removeprefix("grid.params: ")
-            continue
-        if _size(model, decision) <= decision.limits.max_params:
-            return target, model
-    raise UserError(
-        f"cannot build a model of about {format_quantity(params)} parameters: {problem}"
-    )
+def _whole_nodes(gpus: int, up: bool = False) -> int:
+    if gpus <= GPUS_PER_NODE:
+        return gpus
+    return (math.ceil if up else math.floor)(gpus / GPUS_PER_NODE) * GPUS_PER_NODE

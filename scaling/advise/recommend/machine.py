@@ -2,28 +2,27 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from scaling.advise.request import Request
-from scaling.spec.cost.hardware import (
-    ASSUMED_GPU,
-    BUSY_TOKENS,
-    Gpu,
-    find_gpu,
-    match_gpu,
-)
-from scaling.spec.cost.memory import state_bytes, usable_bytes
-from scaling.spec.cost.speed import LARGE_MODEL_MFU, assumed_mfu
+from scaling.spec.cost.booking import DoesNotFit, Workload, book
+from scaling.spec.cost.hardware import ASSUMED_GPU, Gpu, Hardware, find_gpu, match_gpu
+from scaling.spec.cost.placement import Placement, ResourceSettings
+from scaling.spec.cost.speed import LARGE_MODEL_MFU, RECOMPUTATION, assumed_mfu
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 
 DAY = 86_400
+GPUS_PER_NODE = 8
 
 
 @dataclass(frozen=True)
-class Booking:
+class Quote:
+    """What a run takes."""
+
     gpu: str
     """`cpu` for a run that a sweep's own CPU would finish within a day."""
     gpus: int
@@ -32,6 +31,20 @@ class Booking:
     mfu: float | None
     money: float | None
     assumption: str
+    startup_seconds: float = 0
+    placement: Placement | None = None
+    """How our own training loop would use the GPUs."""
+    resources: ResourceSettings | None = None
+    """What a sweep file must say for `plan` to agree. None for a model that does not fit."""
+
+    @property
+    def recomputes(self) -> bool:
+        return bool(self.placement and self.placement.activation_checkpointing)
+
+    def summary(self) -> dict[str, Any]:
+        shown = ("gpu", "gpus", "seconds", "gpu_hours", "mfu", "money")
+        placement = self.placement.model_dump() if self.placement else {}
+        return placement | {name: getattr(self, name) for name in shown}
 
     def describe(self) -> str:
         if self.gpu == "cpu":
@@ -65,11 +78,6 @@ class Machine:
         wants_gpus = request.gpu or request.gpus or request.price or request.mfu or request.days
         self._cpu_speed = None if wants_gpus or usual or speeds.empty else float(speeds.iloc[-1])
 
-    @property
-    def largest_model(self) -> float:
-        """The most parameters whose weights and optimizer fit on the GPUs that were named."""
-        return self._holds(self.request.gpus) if self.request.gpus else math.inf
-
     def flops_in(self, gpu_hours: float, params: float) -> float:
         return gpu_hours * 3600 * self.gpu.peak_flops * self.mfu(params)[0]
 
@@ -91,30 +99,53 @@ class Machine:
         mfu = float(1 / max(inverse, 1 / max(measured[-1], LARGE_MODEL_MFU)))
         return mfu, f"{basis} and its rise with size" if mfu > 1.01 * measured[-1] else basis
 
-    def book(self, params: float, flops: float, batch_tokens: int) -> Booking:
-        """The fewest GPUs that hold the model and finish in time, or the most that help."""
-        if self._cpu_speed and (seconds := flops / self._cpu_speed) < DAY:
+    def quote(self, work: Workload, gpus: int) -> Quote:
+        if self._cpu_speed and (seconds := work.flops / self._cpu_speed) < DAY:
             speed = "The CPU keeps the speed that it had on the sweep's largest model."
-            return Booking("cpu", 1, seconds, seconds / 3600, None, None, speed)
-        request, hours = self.request, flops / self.flops_in(1, params)
-        gpus = request.gpus or (math.ceil(hours / 24 / request.days) if request.days else 1)
-        while not request.gpus and (
-            self._holds(gpus) < params < self._holds(10**6)
-            or (not request.days and hours / gpus > 24 and batch_tokens >= 2 * gpus * BUSY_TOKENS)
-        ):
-            gpus *= 2
-        mfu, basis = self.mfu(params)
-        peak = f"{self.gpu.peak_flops / 1e12:,.0f} TFLOP/s"
-        assumption = f"MFU is {mfu:.1%} of the {self.gpu.name.upper()}'s {peak}: {basis}."
+            hours, anywhere = seconds / 3600, ResourceSettings()
+            return Quote("cpu", 1, seconds, hours, None, None, speed, resources=anywhere)
+        request, gpu, fits = self.request, self.gpu, True
+        hardware = Hardware(GPUS_PER_NODE, gpu, gpu.memory_bytes, None, 1, math.inf)
+        resources = ResourceSettings(gpus=gpus, nodes=_unusual_nodes(gpus))
+        try:
+            booking = book(work, resources, hardware)
+        except DoesNotFit:
+            work, fits = work._replace(spec=None), False
+            booking = book(work, resources, hardware)
+        mfu, basis = self.mfu(work.params)
+        if booking.placement.activation_checkpointing and not request.mfu:
+            mfu, basis = mfu / RECOMPUTATION, f"{basis}, less a quarter for recomputing activations"
+        if request.mfu or not self._measured.empty:
+            resources = resources.model_copy(update={"mfu": float(f"{mfu:.4g}")})
+            booking = book(work, resources, hardware)
+
+        mfu, peak = booking.flops_per_second / gpu.peak_flops, f"{gpu.peak_flops / 1e12:,.0f}"
+        assumption = f"MFU is {mfu:.1%} of the {gpu.name.upper()}'s {peak} TFLOP/s: {basis}."
         if request.price:
             assumption += f" A GPU-hour costs {request.price:g}."
-        money = request.price and request.price * hours
-        return Booking(self.gpu.name, gpus, 3600 * hours / gpus, hours, mfu, money, assumption)
+        return Quote(
+            gpu=gpu.name,
+            gpus=gpus,
+            seconds=booking.seconds,
+            gpu_hours=booking.gpu_hours,
+            mfu=mfu,
+            money=request.price and request.price * booking.gpu_hours,
+            assumption=assumption,
+            startup_seconds=booking.startup_seconds,
+            placement=booking.placement if work.spec else None,
+            resources=resources if fits else None,
+        )
 
-    def _holds(self, gpus: int) -> float:
-        """ZeRO-3 gathers a layer at a time, so only its shards grow with the model."""
-        each = min(state_bytes(1, 0, gpus), state_bytes(1, 3, gpus))
-        return usable_bytes(self.gpu.memory_bytes) / each
+    def seconds_allowed(self, gpus: int) -> float:
+        """By the budget of time or money, and by the deadline."""
+        hours, days = self.request.hours or math.inf, self.request.days or math.inf
+        return min(3600 * hours / gpus, DAY * days)
+
+
+def _unusual_nodes(gpus: int) -> int | None:
+    """The fewest nodes that share the GPUs equally, if that is more than `plan` would take."""
+    each = max(count for count in range(1, GPUS_PER_NODE + 1) if gpus % count == 0)
+    return gpus // each if gpus // each > math.ceil(gpus / GPUS_PER_NODE) else None
 
 
 def measured_speeds(runs: pd.DataFrame) -> pd.Series:

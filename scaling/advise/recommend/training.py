@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from scaling.advise.recipes import SETTINGS
 from scaling.advise.recommend.blueprint import Blueprint
+from scaling.advise.recommend.shaping import Shape
+from scaling.spec.counts import count_params
 from scaling.spec.recipe import resolve_training
 from scaling.spec.training import Rule, TrainSettings, TrainSpec
 from scaling_base.errors import UserError
@@ -13,12 +15,14 @@ from scaling_laws.result import Fit
 
 
 def tuned_training(
-    plan: Blueprint, fit: Fit, size: float, params: float, tokens: float, example_tokens: float
+    plan: Blueprint, fit: Fit, shape: Shape, tokens: float, gpus: int
 ) -> tuple[TrainSettings, TrainSpec, list[str]]:
     """Settings with a plain number for each, what they resolve to, and where those came from.
 
-    `size` is the model's in the fit's own count, and `params` in the recipe's.
+    Each of the `gpus` gets the same number of examples.
     """
+    size, params = shape.size, count_params(shape.model).params
+    example_tokens = shape.data.example_tokens
     settings, chosen, origins = plan.train, {}, {}
     for name, (label, default) in SETTINGS.items():
         rule = getattr(settings, name)
@@ -40,6 +44,8 @@ def tuned_training(
         batch: float = resolve_training(
             settings, params, tokens, example_tokens, "bf16"
         ).batch_tokens
+        batch = max(1, round(batch / example_tokens / gpus)) * gpus * example_tokens
+        settings = settings.model_copy(update={"batch_tokens": Rule(coefficient=batch)})
         train = resolve_training(settings, params, tokens - 0.499 * batch, example_tokens, "bf16")
     except UserError:
         batch = min(chosen["batch_tokens"].at(params, tokens), tokens / 100)

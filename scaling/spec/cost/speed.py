@@ -8,6 +8,8 @@ CPU_CORE_FLOPS = 40e9
 STEP_OVERHEAD_SECONDS = 0.002
 START_SECONDS = 3
 COMPILE_SECONDS = 60
+RECOMPUTATION = 4 / 3
+"""Recomputing activations adds a fourth pass to the three of a step."""
 
 
 def assumed_mfu(params: float, width: int | None = None) -> float:
@@ -21,8 +23,8 @@ def device_flops(gpu: Gpu | None, params: float, width: int | None = None) -> fl
 
 
 def step_seconds(flops: float, flops_per_second: float, recompute: bool = False) -> float:
-    """For one rank's share of a step. Recomputing adds a fourth pass to its three."""
-    return flops / flops_per_second * (4 / 3 if recompute else 1) + STEP_OVERHEAD_SECONDS
+    """For one rank's share of a step."""
+    return flops / flops_per_second * (RECOMPUTATION if recompute else 1) + STEP_OVERHEAD_SECONDS
 
 
 def startup_seconds(compiled: bool) -> float:

@@ -121,7 +121,8 @@ class StoredRun:
             return {}
         consumed = result.model_dump(exclude={"environment"}, exclude_unset=True)
         columns = {key: value for key, value in consumed.items() if not key.startswith(_SCORES)}
-        for suffix, score in self.scores(result).items():
+        scores = self.scores(result) if result.state == "done" else {}
+        for suffix, score in scores.items():
             columns |= {name + suffix: value for name, value in score if value is not None}
         return columns
 

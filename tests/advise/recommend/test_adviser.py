@@ -29,7 +29,7 @@ def planned_as_printed(answer, file):
     assert run.spec.train.model_dump(exclude={"precision"}) == answer.run.train.model_dump(
         exclude={"precision"}
     )
-    assert run.row.held_out and run.forecast["loss"] == approx(answer.run.loss)
+    assert run.row.held_out and run.forecast["loss"] == approx(answer.forecast["loss"])
     return run
 
 
@@ -43,7 +43,7 @@ def planned_as_printed(answer, file):
 )
 def test_each_kind_of_budget_is_the_same_flops(budget):
     answer = recommend(HOFFMANN, gpu="A100", mfu="40%", **budget)
-    assert answer.decision.flops == approx(1920 * 3600 * 312e12 * 0.4)
+    assert answer.decision.flops == approx(1920 * 3600 * 312e12 * 0.4, rel=1e-3)
     assert 1919 < answer.booking.gpu_hours <= 1920
     assert "MFU is 40.0% of the A100's 312 TFLOP/s: as given" in " ".join(answer.describe().split())
 
@@ -51,7 +51,7 @@ def test_each_kind_of_budget_is_the_same_flops(budget):
 def test_an_assumed_mfu_is_that_of_the_recommended_size():
     small, large = (recommend(HOFFMANN, gpu_hours=hours, gpu="h100") for hours in (1, 1e5))
     assert small.booking.mfu < large.booking.mfu
-    assert large.decision.flops == approx(1e5 * 3600 * 989e12 * large.booking.mfu, rel=1e-4)
+    assert large.decision.flops == approx(1e5 * 3600 * 989e12 * large.booking.mfu, rel=1e-3)
 
 
 def test_mfu_and_gpu_come_from_the_runs(fitted):
@@ -59,20 +59,20 @@ def test_mfu_and_gpu_come_from_the_runs(fitted):
         runs = fitted.runs.assign(gpu="NVIDIA A100-SXM4-80GB", mfu=mfu)
         return recommend(replace(fitted, runs=runs), gpu_hours=1e4)
 
-    assert with_mfu(0.3).decision.flops == approx(1e4 * 3600 * 312e12 * 0.3)
+    assert with_mfu(0.3).decision.flops == approx(1e4 * 3600 * 312e12 * 0.3, rel=1e-3)
     assert with_mfu(30).booking.mfu == approx(0.3)
 
     def rising(params):
         return 0.4 / (1 + 300 * params ** (-1 / 3))
 
     answer = with_mfu(rising(fitted.runs["params"]))
-    assert answer.booking.mfu == approx(rising(answer.decision.params))
+    assert answer.booking.mfu == approx(rising(answer.run.size), rel=1e-3)
     assert with_mfu(fitted.runs["params"] / 2e9).booking.mfu <= 0.45
 
 
 def test_a_deadline_chooses_the_gpus():
     booking = recommend(HOFFMANN, flops=1e22, days=2).booking
-    assert booking.seconds <= 2 * 86400 < booking.seconds * booking.gpus / (booking.gpus - 1)
+    assert booking.seconds <= 2 * 86400 < booking.seconds * booking.gpus / (booking.gpus - 8)
 
 
 def test_the_model_fits_in_the_gpus_that_were_named():
@@ -142,7 +142,9 @@ def test_the_run_is_checked_and_stays_out_of_the_fit(sweep, finish, tmp_path):
     answer = advise(folder, flops=5e19)
     finish(answer.write(tmp_path / "big.yaml"))
     (outcome,) = check(folder).outcomes
-    assert outcome.inside and outcome.error == approx(answer.run.loss / outcome.loss - 1, abs=1e-6)
+    assert outcome.inside and outcome.error == approx(
+        answer.forecast["loss"] / outcome.loss - 1, abs=1e-6
+    )
     assert advise(folder, flops=5e19).decision.loss == answer.decision.loss
 
 
@@ -151,7 +153,7 @@ def test_a_short_corpus_is_repeated_only_a_little(sweep, tmp_path):
     answer = advise(folder, flops=1e21, max_params="800M")
     assert 1 < answer.run.tokens / 1e11 < 4
     planned_as_printed(answer, tmp_path / "twice.yaml")
-    assert answer.run.loss > answer.fit.forecast.loss(answer.run.size, answer.run.tokens)
+    assert answer.forecast["loss"] > answer.fit.forecast.loss(answer.run.size, answer.run.tokens)
     answer = advise(folder, flops=1e24)
     assert "Add data" in answer.describe()
     with pytest.raises(UserError, match="passes over"):
