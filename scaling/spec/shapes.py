@@ -145,7 +145,9 @@ class _Ladder:
         settings, pinned = self.settings, {"width": spec.width}
         if not (settings.width or settings.heads):
             step = math.lcm(TENSOR_PARALLEL, settings.kv_heads or 1)
-            heads = _round_to(spec.width / LARGE_HEAD_SIZE, step)
+            heads = _round_to(
+                1.05 * spec.width / LARGE_HEAD_SIZE, step
+            )  # Wide is faster than deep.
             pinned = {"width": heads * LARGE_HEAD_SIZE, "heads": heads}
         settings = settings.model_copy(update=pinned)
         return _Ladder(settings, spec.vocab_size, spec.custom, PIPELINE_STAGES)

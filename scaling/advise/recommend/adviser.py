@@ -80,16 +80,15 @@ class Adviser:
         if not runs[-1].quote.recomputes and self._loss(runs[-1]) < self._loss(run):
             run, notes = runs[-1], [_RECOMPUTING_BINDS]
         limits = replace(self.limits, max_params=run.size) if notes else self.limits
-        budget = request.flops
+        budget = request.flops or self.ideal.budget
         if request.hours and self.ideal.total_flops == self.ideal.budget:
             budget = self._with_serving(run.flops, limits)
+            if request.money:
+                budget = run.flops + FORWARD_SHARE * limits.inference_tokens * run.flops_per_token
         elif is_timed and run.tokens < 0.99 * self._tokens(self.ideal, run):
             budget = self._with_serving(run.flops, limits)
             notes.append("The deadline leaves time for only part of the budget.")
-        decision = self._decide(budget or self._budget(), limits)
-        if request.loss:
-            shape = self.shaper.nearest(run.size, decision.tokens, run.size)
-            run = self.builder.run(shape, self._tokens(decision, shape))
+        decision = self._decide(None if request.loss else budget, limits)
         return self._recommendation(decision, run, notes)
 
     def answers(self, budgets: Sequence[float]) -> list[Recommendation]:
@@ -132,7 +131,10 @@ class Adviser:
     def _tokens(self, decision: Decision, shape: Shape) -> float:
         """What the decision's FLOPs buy of this shape, or what reaches its target loss."""
         if self.request.loss:
-            return float(self.fit.cost.tokens(shape.size, decision.flops))
+            loss, guess = self._frontier().loss, decision.tokens
+            return float(
+                first_root(lambda n: loss(shape.size, n) - decision.loss, guess / 10, 1e3 * guess)
+            )
         training = decision.flops / shape.flops_per_token
         if self.request.is_allocation:
             return training
