@@ -18,6 +18,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def some(names: Iterable[object], most: int = 6) -> str:
+    """The first few of the names, and how many more there are."""
+    names = list(names)
+    more = f"; and {len(names) - most:,} more" if len(names) > most else ""
+    return "; ".join(map(str, names[:most])) + more
+
+
 def wrapped(lead: str, text: str) -> str:
     """A paragraph that hangs from `lead`. Names and flags stay whole."""
     return textwrap.fill(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from scaling_base.errors import UserError
 from scaling_base.quantities import parse_quantity
-from scaling_laws.cost import Cost, learn_cost
+from scaling_laws.cost import Cost
 from scaling_laws.design.identifiability import refusal_to_allocate
 from scaling_laws.diagnosis import diagnose
 from scaling_laws.fitting.fitted import fit_law
@@ -24,6 +24,7 @@ from scaling_laws.laws.law import Law
 from scaling_laws.optimum import approaches
 from scaling_laws.result import Fit, is_saved_fit, load_fits, only_fit, published, require_one_group
 from scaling_laws.tables import selection
+from scaling_laws.tables.amounts import with_cost
 from scaling_laws.tables.conditions import matching
 from scaling_laws.tables.options import TableOptions
 from scaling_laws.tables.table import Table, TableSource, read_points, read_table
@@ -175,7 +176,7 @@ def _fit_group(
     cost: Cost | None,
     draws: int,
 ) -> Fit:
-    rows, cost, notes = _with_cost(table, cost)
+    rows, cost, notes = with_cost(table.rows, cost)
     inputs = model_columns(asked)
     rows = rows.assign(reason=selection.reasons_to_leave_out(rows, table.loss_name, inputs))
     runs = rows[rows["reason"] == ""].drop(columns="reason").reset_index(drop=True)
@@ -191,34 +192,13 @@ def _fit_group(
         params_count=table.params_count,
         loss_name=table.loss_name,
         group=label,
-        refusal=refusal_to_allocate(runs),
+        refusal=selection.explained(refusal_to_allocate(runs), rows),
     )
     if len(runs.drop_duplicates(["params", "tokens"])) >= FEWEST_RUNS:
         result = _with_forecast(result, draws)
     if not result.refusal:
         result = _with_approaches(result)
     return replace(result, warnings=(*table.notes, *notes, *diagnose(result, trials)))
-
-
-def _with_cost(table: Table, cost: Cost | None) -> tuple[pd.DataFrame, Cost, list[str]]:
-    """The cost to plan with, and the rows in agreement with it."""
-    rows = table.rows
-    if cost and table.derived == "flops":
-        rows = rows.assign(flops=cost.flops(rows["params"], rows["tokens"]))
-    if cost and table.derived == "tokens":
-        rows = rows.assign(tokens=cost.tokens(rows["params"], rows["flops"]))
-    amounts = rows[["params", "tokens", "flops"]].to_numpy(float)
-    params, tokens, flops = amounts[(np.isfinite(amounts) & (amounts > 0)).all(1)].T
-    if cost or table.derived or not len(params):
-        return rows, cost or Cost(), []
-    ratio = np.median(flops / (params * tokens))
-    if not 0.06 < ratio < 600:
-        note = (
-            f"The table's FLOPs are {ratio:.3g} × params × tokens, so one of the three is in"
-            " another unit. FLOPs were taken as 6 × params × tokens instead."
-        )
-        return rows.assign(flops=6 * rows["params"] * rows["tokens"]), Cost(), [note]
-    return rows, learn_cost(params, tokens, flops), []
 
 
 def _curves(table: Table, rows: pd.DataFrame, cost: Cost) -> pd.DataFrame | None:

@@ -26,6 +26,13 @@ def levels(values: ArrayLike, tolerance: float) -> NDArray[np.intp]:
     return np.cumsum(opens_level)[position] - 1
 
 
+def jumps(apart: Array, change: Array, bend: float) -> Array:
+    """The part of each step's change that its neighbours' slopes, `bend` times over, leave."""
+    slopes = np.pad(bend * change / apart, 1)
+    trends = np.array([slopes[:-2], np.zeros(len(apart)), slopes[2:]]) * apart
+    return change - np.clip(change, trends.min(axis=0), trends.max(axis=0))
+
+
 def robust_spread(residuals: ArrayLike) -> float:
     """The standard deviation of normal residuals, unmoved by a minority of wild ones."""
     return float(1.4826 * np.median(np.abs(residuals)))

@@ -47,6 +47,14 @@ class Cost:
             params = np.sqrt(params * self.tokens(params, flops) / tokens_per_param)
         return params
 
+    def params_costing(self, flops_per_token: ArrayLike) -> Array:
+        """The size whose tokens each cost this much."""
+        wanted = np.asarray(flops_per_token, float)
+        if not self.params:
+            return wanted / 6
+        knots = np.log(self.flops_per_token)
+        return wanted * np.exp(np.interp(np.log(wanted), knots, np.log(self.params) - knots))
+
     def describe(self) -> str:
         if not self.params:
             return "6 × params × tokens"
@@ -55,35 +63,3 @@ class Cost:
             for size in (self.params[0], self.params[-1])
         )
         return f"FLOPs per parameter and token: {ratios}"
-
-
-def learn_cost(params: Array, tokens: Array, flops: Array) -> Cost:
-    """The cost that a table's own FLOPs follow: a constant ratio plus an overhead that fades.
-
-    Attention's share of the work falls as N^-1/3, and an uncounted vocabulary's as N^-2/3.
-    """
-    ratio = flops / (params * tokens)
-    if np.quantile(np.abs(np.log(ratio / 6)), 0.9) < 0.01:
-        return Cost()
-    sizes = np.geomspace(params.min(), max(1e13, 10 * params.max()), 64)
-    steady = float(np.median(ratio))
-    # Simplest first: a later candidate must fit clearly better to be preferred.
-    candidates = [(steady, 0.0, 0.0)]
-    shapes = {power: (params / sizes[0]) ** -power / ratio for power in (1 / 3, 2 / 3)}
-    for power, shape in shapes.items():
-        candidates.append((6, shape @ (1 - 6 / ratio) / (shape @ shape), power))
-    for power, shape in shapes.items():
-        limit, overhead = np.linalg.lstsq(np.c_[1 / ratio, shape], np.ones_like(ratio), None)[0]
-        candidates.append((limit, overhead, power))
-
-    def ratio_at(size: Array, limit: float, overhead: float, power: float) -> Array:
-        return limit + overhead * (size / sizes[0]) ** -power
-
-    misfit = {
-        candidate: np.abs(np.log(ratio_at(params, *candidate) / ratio)).mean()
-        for candidate in candidates
-        if candidate[0] >= min(ratio.min() / 3, 6) and candidate[1] >= 0
-    }
-    good_enough = 1.5 * min(misfit.values()) + 0.002
-    chosen = next(candidate for candidate, error in misfit.items() if error <= good_enough)
-    return Cost(tuple(sizes.tolist()), tuple((sizes * ratio_at(sizes, *chosen)).tolist()))

@@ -1,12 +1,13 @@
 """What a careful colleague would point out about the runs, in plain words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
+from scaling_base.layout import counted, some
 from scaling_base.quantities import format_quantity
-from scaling_laws.arrays import levels, robust_spread
+from scaling_laws.arrays import jumps, levels, robust_spread
 from scaling_laws.design.identifiability import FEWEST_LEVELS, FEWEST_POINTS, SAME_LEVEL
 from scaling_laws.fitting.fitted import FittedLaw, fit_law
 from scaling_laws.forecast.backtest import scores
@@ -20,10 +21,9 @@ from scaling_laws.tables import selection
 from scaling_laws.tables.columns import ROLES
 from scaling_laws.tables.selection import repeats_data
 
-_NAMED = 6
 _FAR = 100
-# Batches are commonly doubled from one size to the next, so only a larger jump counts.
-_JUMPS = ((LEARNING_RATE, "learning rate", 1.4), (BATCH, "batch size", 3.9))
+# Batches commonly rise in steps of 2 to 8 times, so only a larger jump counts.
+_JUMPS = ((LEARNING_RATE, "learning rate", 1.4), (BATCH, "batch size", 10))
 
 
 def diagnose(fit: Fit, trials: pd.DataFrame, x: str | None = None) -> list[str]:
@@ -44,19 +44,15 @@ def diagnose(fit: Fit, trials: pd.DataFrame, x: str | None = None) -> list[str]:
     return [*found, *_backtest(fit)]
 
 
-def _some(names: Iterable[str], count: int) -> str:
-    return "; ".join(names) + (f"; and {count - _NAMED} more" if count > _NAMED else "")
-
-
-def _runs(count: int) -> str:
-    return f"{count:,} run{'s' if count != 1 else ''}"
-
-
 def _left_out(fit: Fit) -> Iterator[str]:
-    for reason, rows in fit.left_out.groupby("reason", sort=False):
-        routine = reason in (selection.UNTUNED, selection.CHECKPOINT)
-        names = "" if routine else ": " + _some(rows["run"][:_NAMED], len(rows))
-        yield f"Left out {_runs(len(rows))} ({reason}){names}."
+    for _, rows in fit.left_out.groupby("reason", sort=False):
+        reason = rows["reason"].iloc[0]
+        if reason in selection.ROUTINE:
+            yield f"Left out {counted(len(rows), 'row')} ({reason})."
+        else:
+            runs = rows["run"].unique()
+            yield f"Left out {counted(len(runs), 'run')} ({reason}): {some(runs)}."
+    yield from selection.remedies(fit.left_out)
 
 
 def _checkpoints(fit: Fit) -> Iterator[str]:
@@ -79,10 +75,10 @@ def _checkpoints(fit: Fit) -> Iterator[str]:
 def _repeats(fit: Fit) -> Iterator[str]:
     repeated = fit.runs[repeats_data(fit.runs)]
     if len(repeated):
-        epochs = (repeated["tokens"] / repeated["unique_tokens"]).max()
+        epochs = format_quantity((repeated["tokens"] / repeated["unique_tokens"]).max())
         yield (
-            f"Data is repeated in {_runs(len(repeated))}, for up to {format_quantity(epochs)}"
-            " epochs. The forecast and law muennighoff discount repeated tokens; the other laws"
+            f"Data is repeated in {counted(len(repeated), 'run')}, for up to {epochs} epochs."
+            " The forecast and law muennighoff discount repeated tokens; the other laws"
             " count them as fresh. Predictions are for fresh data unless unique tokens are given."
         )
 
@@ -92,10 +88,10 @@ def _tuning_edges(trials: pd.DataFrame) -> Iterator[str]:
         setting = tuned_column(law.output, trials)
         best = best_settings(trials, setting).query("tried >= 3")
         if len(edge := best[best["edge"] != ""]):
-            names = (selection.describe_run(run) for _, run in edge[:_NAMED].iterrows())
+            names = (selection.describe_run(run) for _, run in edge.iterrows())
             yield (
                 f"The best {words} is at the edge of those tried, so a better one may lie beyond"
-                f" it, for {_some(names, len(edge))}."
+                f" it, for {some(names)}."
             )
         if setting == "batch_size" and len(best):
             yield "The batch law is in the table's own unit; a column batch_tokens gives tokens."
@@ -131,9 +127,7 @@ def _jump(runs: pd.DataFrame, setting: str, least: float) -> str | None:
         steps = by_level.median()
         apart, change = np.diff(np.log(steps[[axis, setting]]), axis=0).T
         # A rule may bend, as the default recipe does, to a slope a few times its neighbour's.
-        slopes = np.pad(4 * change / apart, 1)
-        trends = np.array([slopes[:-2], np.zeros(len(apart)), slopes[2:]]) * apart
-        excess = np.abs(change - np.clip(change, trends.min(axis=0), trends.max(axis=0)))
+        excess = np.abs(jumps(apart, change, bend=4))
         if len(steps) < FEWEST_LEVELS or excess.max() < np.log(least):
             return None
         return " to ".join(
@@ -171,11 +165,11 @@ def _outliers(fit: Fit, residuals: pd.Series) -> Iterator[str]:
     wild = residuals[residuals.abs() > max(6 * robust_spread(residuals), 0.05)]
     if wild.empty:
         return
-    worst = wild.abs().nlargest(_NAMED).index
+    worst = wild.abs().sort_values(ascending=False, kind="stable").index
     names = (
         f"{selection.describe_run(fit.runs.loc[row])} {np.expm1(wild[row]):+.0%}" for row in worst
     )
-    message = f"Outliers, far from the law but still fitted: {_some(names, len(wild))}."
+    message = f"Outliers, far from the law but still fitted: {some(names)}."
     rest = fit.runs.drop(wild.index)
     law = fit.laws.get("chinchilla")
     if law and "muennighoff" not in fit.laws and len(rest) >= FEWEST_POINTS:
@@ -190,7 +184,7 @@ def _exponents(law: FittedLaw) -> str:
 
 def _hidden_groups(runs: pd.DataFrame, residuals: pd.Series) -> Iterator[str]:
     """Columns whose values share sizes, and yet sit on different sides of the law."""
-    for column in runs.columns.difference([*ROLES, "loss", "group"]):
+    for column in runs.columns.difference([*ROLES, "loss", "group", "derived"]):
         labels = runs[column]
         count = labels.nunique()
         if not 1 < count <= min(8, len(runs) / 4):
@@ -222,7 +216,7 @@ def _size_edges(fit: Fit) -> Iterator[str]:
     profiles = isoflop_optima(points[points.groupby("budget")["params"].transform("size") > 3])
     edge = profiles[profiles["at_edge"].astype(bool)]
     if len(edge):
-        budgets = _some(map(format_quantity, edge["flops"][:_NAMED]), len(edge))
+        budgets = some(map(format_quantity, edge["flops"]))
         yield (
             f"In {len(edge)} of {len(profiles)} IsoFLOP profiles the best size is at the edge of"
             f" the grid, so that approach skips them (FLOPs: {budgets})."

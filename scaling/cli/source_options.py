@@ -14,7 +14,8 @@ Source = Annotated[
     str,
     typer.Argument(
         metavar="SOURCE",
-        help="A sweep folder, a table, a saved fit, wandb:ENTITY/PROJECT or published:NAME.",
+        help="A sweep folder, a folder of logs, a table, a saved fit, wandb:ENTITY/PROJECT or"
+        " published:NAME.",
     ),
 ]
 LawName = Annotated[
@@ -27,17 +28,21 @@ LawName = Annotated[
 # For each field of TableOptions: what its value is called, and its help.
 _OPTIONS = {
     "params_column": ("COLUMN", "The column of parameter counts."),
-    "tokens_column": ("COLUMN", "The column of training tokens."),
-    "flops_column": ("COLUMN", "The column of training FLOPs."),
+    "tokens_column": ("COLUMN", "The column of training tokens, or a product: steps*batch*2048."),
+    "flops_column": ("COLUMN", "The column of training FLOPs; none ignores them."),
     "loss_column": ("COLUMN", "The column of losses; bits_per_byte suits a sweep too."),
     "group_column": ("COLUMN", "Fit each value of this column apart; none pools the rows."),
     "where": ("COLUMN=VALUE", "Keep only these rows; also !=, <, <=, > and >=. Repeatable."),
     "count": ("KIND", "Which parameters to count: params, nonembedding or total."),
+    "sizes": ("TABLE", "Each run's size: a table of run and params, or small=124M,large=1B."),
+    "finished": ("STATE", "A further state that means a finished run. Repeatable."),
     "sheet": ("NAME", "The sheet of an Excel file."),
     "x": ("COLUMN", "Fit a law in this one column, in place of params and tokens."),
 }
 
-with_table_options = as_flags("options", TableOptions, {"Reading SOURCE": _OPTIONS}, {"where"})
+with_table_options = as_flags(
+    "options", TableOptions, {"Reading SOURCE": _OPTIONS}, {"where", "finished"}
+)
 
 
 def show(result: Stated, as_json: bool, warnings: Iterable[str] = ()) -> None:

@@ -1,16 +1,12 @@
 """W&B's export of a chart: one x column, then `RUN - METRIC` for each run, with twins."""
 
-import re
-
 import pandas as pd
 
 from scaling_base.errors import UserError
-from scaling_base.quantities import parse_quantity
 from scaling_laws.tables.columns import candidates
 from scaling_laws.tables.numbers import texts
 from scaling_laws.tables.options import TableOptions
-
-_SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?[kmb](?![a-z\d])", re.IGNORECASE)
+from scaling_laws.tables.sizes import sizes_in_names
 
 
 def is_chart_export(cells: pd.DataFrame) -> bool:
@@ -37,13 +33,7 @@ def unpivot(cells: pd.DataFrame, options: TableOptions) -> tuple[pd.DataFrame, l
             " or the chart with tokens as its x axis, or give wandb:ENTITY/PROJECT"
         )
     rows["final"] = ~rows["run"].duplicated(keep="last").to_numpy()
-    if options.params_column or candidates(columns, "params"):
+    if options.params_column or options.sizes or candidates(columns, "params"):
         return rows, []
-    sizes = {run: _SIZE_IN_NAME.findall(run) for run in runs}
-    if unclear := next((run for run, found in sizes.items() if len(found) != 1), None):
-        raise UserError(
-            f"is a W&B chart with no parameter counts, and the name {unclear!r} does not give one;"
-            " add the count to the chart, export the runs table, or give wandb:ENTITY/PROJECT"
-        )
-    rows["params"] = rows["run"].map({run: parse_quantity(size) for run, (size,) in sizes.items()})
-    return rows, ["The chart has no parameter counts, so each was read from its run's name."]
+    rows, note = sizes_in_names(rows, runs)
+    return rows, [note]

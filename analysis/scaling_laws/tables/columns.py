@@ -28,10 +28,11 @@ _NAMES = {
     " learning_rate",
     "batch_tokens": "batch_tokens batch_size_in_tokens batch_size_tokens tokens_per_batch"
     " tokens_per_step",
-    "batch_size": "global_batch_size total_batch_size batch_size batch bs",
+    "batch_size": "global_batch_size global_train_batch_size total_batch_size effective_batch_size"
+    " global_batch batch_size batch_size_sequences batch_size_seqs batchsize batch bs",
     "width": "width d_model n_embd hidden_size",
     "depth": "depth n_layer n_layers num_layers num_hidden_layers layers",
-    "step": "step global_step iteration iter",
+    "step": "global_step step iteration iter",
     "seed": "seed random_seed",
     "run": "run run_name name exp_name experiment run_id model_name model id",
     "state": "state status",
@@ -39,7 +40,30 @@ _NAMES = {
     "held_out": "held_out",
     "diverged": "diverged",
 }
-ROLES = {role: names.split() for role, names in _NAMES.items()}
+# Columns that tell something of a run, and keep their own names in the result.
+_HINTS = {
+    "params_active": "params_active active_params active_parameters activated_params"
+    " activated_parameters n_active_params num_active_params params_activated n_active",
+    "tokens_planned": "tokens_planned planned_tokens target_tokens max_tokens token_budget",
+    "steps": "steps num_steps n_steps number_of_steps train_steps training_steps num_train_steps"
+    " num_training_steps num_iterations iterations iters n_iters num_iters num_updates updates"
+    " total_steps train_iters max_steps max_iters",
+    "context": "seq_len seq_length seqlen sequence_length sequence_len context context_length"
+    " context_len context_size ctx ctx_len block_size max_seq_len max_seq_length"
+    " max_sequence_length",
+    "device_batch": "per_device_train_batch_size per_device_batch_size device_batch_size"
+    " micro_batch_size micro_batch microbatch_size local_batch_size batch_size_per_gpu"
+    " per_gpu_batch_size batch_size_per_device train_micro_batch_size_per_gpu",
+    "accumulation": "gradient_accumulation_steps gradient_accumulation grad_accumulation_steps"
+    " grad_accum_steps grad_accum grad_acc accumulate_grad_batches accumulation_steps accum_steps",
+    "devices": "data_parallel_size dp_size world_size num_gpus n_gpus n_gpu gpus gpu_count"
+    " num_devices n_devices devices",
+    "nodes": "num_nodes n_nodes nnodes nodes",
+    "experts": "experts num_experts n_experts num_local_experts n_routed_experts",
+}
+_USUAL = {role: names.split() for role, names in (_NAMES | _HINTS).items()}
+ROLES = {role: _USUAL[role] for role in _NAMES}
+SCALES = ("params", "tokens", "flops")
 SIZES = ("params", "params_nonembedding", "params_total", "params_encoder", "params_decoder")
 AMOUNTS = (*SIZES, "tokens", "flops", "unique_tokens")
 
@@ -107,15 +131,14 @@ def leaf(name: str) -> str:
 
 def candidates(columns: Sequence[str], role: str) -> list[str]:
     """The columns that fit `role` best: several only when their names are equally good."""
-    usual = ROLES[role]
+    usual = _USUAL[role]
     ranks = {}
     for column in columns:
         for depth, name in enumerate((column, leaf(column))):
-            stem = split_unit(name)[0] if role in AMOUNTS else plain(name)
+            stem = split_unit(name)[0] if role in (*AMOUNTS, *_HINTS) else plain(name)
             if stem in usual and not (depth and stem in ("size", "name", "id", "model", "state")):
                 # Logged under `eval/`, a count of tokens is the validation set's.
-                scored = not _HELD_OUT_WORDS.isdisjoint(plain(column).split("_"))
-                ranks[column] = (scored, usual.index(stem), depth)
+                ranks[column] = (is_held_out(column), usual.index(stem), depth)
                 break
     return [column for column, rank in ranks.items() if rank == min(ranks.values())]
 
@@ -132,13 +155,18 @@ def loss_candidates(columns: Sequence[str]) -> list[str]:
     ]
     exact = [column for column in losses if plain(column) == "loss"]
     # Beside a validation loss, a bare `loss` is usually the training loss.
-    if exact and all(words[column].isdisjoint(_HELD_OUT_WORDS) for column in losses):
+    if exact and not any(map(is_held_out, losses)):
         return exact
     return (
         losses
         or [column for column in columns if is_bits_per_byte(column)]
         or [column for column in columns if is_perplexity(column)]
     )
+
+
+def is_held_out(column: str) -> bool:
+    """Whether the column is measured on validation or test data."""
+    return not _HELD_OUT_WORDS.isdisjoint(plain(column).split("_"))
 
 
 def is_bits_per_byte(column: str) -> bool:

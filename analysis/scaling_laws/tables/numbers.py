@@ -12,7 +12,12 @@ import pandas as pd
 from scaling_base.errors import UserError
 from scaling_base.quantities import parse_quantity
 from scaling_laws.arrays import Array
+from scaling_laws.tables.columns import split_unit
 
+FLAGS = {
+    **dict.fromkeys(["true", "yes", "y", "t", "1", "1.0"], True),
+    **dict.fromkeys(["false", "no", "n", "f", "0", "0.0"], False),
+}
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "none", "null", "-", "–", "—", "?", "<na>"}
 _GROUP_GAP = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 _TAIL = r"(?:e[+-]?\d+)?\s*[kmbgt]?"
@@ -85,9 +90,13 @@ def _number(cell: str, mark: str) -> float | None:
         return None
 
 
+def amounts_in(column: pd.Series, mark: str) -> Array:
+    """The column's values, in the unit that its name gives."""
+    return numbers(column, mark)[0] * split_unit(str(column.name))[1]
+
+
 def flags(column: pd.Series, name: str, default: bool) -> list[bool]:
-    meanings = dict.fromkeys(["true", "yes", "y", "t", "1", "1.0"], True)
-    meanings |= dict.fromkeys(["false", "no", "n", "f", "0", "0.0"], False) | {"": default}
+    meanings = FLAGS | {"": default}
     cells = [cell.lower() for cell in texts(column)]
     if unknown := next((cell for cell in cells if cell not in meanings), None):
         raise UserError(f"column {name} holds {unknown!r}; write true or false")

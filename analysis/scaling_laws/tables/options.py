@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+Sizes = str | Path | Mapping[str, float | str]
 
 
 @dataclass(frozen=True)
@@ -10,7 +13,9 @@ class TableOptions:
 
     params_column: str | None = None
     tokens_column: str | None = None
+    """A column, or a product of columns and numbers such as `steps*batch*2048`."""
     flops_column: str | None = None
+    """`none` ignores the table's FLOPs."""
     loss_column: str | None = None
     group_column: str | None = None
     """Fit each value of this column apart; `none` pools the rows."""
@@ -21,3 +26,7 @@ class TableOptions:
     sheet: str | None = None
     x: str | None = None
     """The one variable of the law. The table then needs only this column and a loss."""
+    sizes: Sizes | None = None
+    """Each run's parameter count by its name, or a table of `run` and any columns to add."""
+    finished: Sequence[str] = ()
+    """Further states that mean a finished run."""

@@ -1,25 +1,24 @@
 """Which rows of a table are finished, comparable runs, and why the others are not."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
 
+from scaling_base.layout import counted, some
 from scaling_base.quantities import format_quantity
 from scaling_laws.arrays import levels
 from scaling_laws.design.identifiability import FEWEST_LEVELS, identifies_allocation
+from scaling_laws.tables.states import is_finished, is_unknown
+from scaling_laws.wording import format_times
 
 CHECKPOINT = "a mid-run checkpoint"
 UNTUNED = "another learning rate or batch did better"
 DIVERGED = "diverged"
 HELD_OUT = "held out, to test the fit"
+ROUTINE = (CHECKPOINT, UNTUNED)
 TUNED_SETTINGS = ("lr", "batch_tokens", "batch_size")
 
-_UNFINISHED = (
-    *("planned", "queued", "pending", "running", "preempting", "preempted", "incomplete"),
-    *("failed", "crashed", "killed", "error", "oom", "timeout"),
-    *("cancelled", "canceled", "stopped", "aborted"),
-)
 _SHAPE = ("params", "width", "depth", "params_encoder", "params_decoder", "unique_tokens")
 # Budgets are rounded to whole batches, so runs of one budget differ a little in tokens.
 _SAME_BUDGET = 0.03
@@ -44,22 +43,63 @@ def reasons_to_leave_out(
     if "state" in rows:
         state = rows["state"].str.lower()
         mark(state == DIVERGED, DIVERGED)
-        mark(state.isin(_UNFINISHED), "not finished: " + state)
+        mark(~is_finished(state), "not finished: " + state.replace("", "no state"))
     if "diverged" in rows:
         mark(rows["diverged"], DIVERGED)
     mark(rows["loss"].isna(), "no loss: it is blank, NaN or text")
     mark(np.isinf(rows["loss"]), DIVERGED)
     for column in ("loss", x) if x else ("loss", "params", "tokens", "flops"):
-        mark(
-            ~(np.isfinite(rows[column]) & (rows[column] > 0)), f"{column} is not a positive number"
-        )
+        mark(rows[column].isna(), f"no {column}")
+        mark(np.isinf(rows[column]) | (rows[column] <= 0), f"{column} is not a positive number")
+    if "disagreement" in rows:
+        factors = rows.loc[rows["disagreement"] != 1, "disagreement"]
+        mark(factors > 0, factors.map(_disagreeing).astype(object).reindex(rows.index))
     if "held_out" in rows:
         mark(rows["held_out"], HELD_OUT)
-    mark(_checkpoints(rows[reasons == ""], loss_name, x), CHECKPOINT)
+    mark(_checkpoints(rows, reasons == "", loss_name, x), CHECKPOINT)
     if not x:
         mark(_diverged(rows[reasons == ""]), DIVERGED)
     mark(untuned(rows[reasons == ""], [*inputs, x] if x else inputs), UNTUNED)
     return reasons
+
+
+def _disagreeing(factor: float) -> str:
+    return (
+        f"params, tokens and FLOPs disagree by {format_times(max(factor, 1 / factor))}:"
+        f" {'more' if factor > 1 else 'fewer'} FLOPs than the other runs imply"
+    )
+
+
+def remedies(left_out: pd.DataFrame) -> Iterator[str]:
+    """How to bring back those rows that may have been left out in error."""
+    states = left_out.get("state", pd.Series(dtype=object)).drop_duplicates()
+    if unknown := [state for state in states[~is_finished(states)] if is_unknown(state)]:
+        yield f'If state {unknown[0]} means a finished run, say so: --finished "{unknown[0]}".'
+    if "disagreement" in left_out and (left_out["disagreement"] != 1).any():
+        yield (
+            "Correct the runs that disagree with their FLOPs or, if their params and tokens are"
+            " right, ignore the FLOPs with --flops-column none."
+        )
+
+
+def explained(refusal: str | None, rows: pd.DataFrame) -> str | None:
+    """A refusal to go on with so few runs, with the `reason` why the other rows are not fitted."""
+    lost = rows[~rows["reason"].isin(["", *ROUTINE])]
+    if not refusal or lost.empty:
+        return refusal
+    counts = lost.groupby("reason")["run"].nunique().sort_values(ascending=False)
+    causes = some(f"{counted(count, 'run')} ({reason})" for reason, count in counts.items())
+    if (rows["reason"] == "").any():
+        return f"{refusal}. Left out: {causes}"
+    return " ".join([f"no run can be fitted. Left out: {causes}.", *remedies(lost)]).rstrip(".")
+
+
+def ended(rows: pd.DataFrame) -> pd.Series:
+    """Which rows stand at the end of a run that finished."""
+    done = is_finished(rows["state"]) if "state" in rows else pd.Series(True, rows.index)
+    if "final" in rows:
+        return done & rows["final"]
+    return done & ~earlier_in_run(rows) if "step" in rows else done
 
 
 def trials_among(rows: pd.DataFrame, inputs: Collection[str] = ()) -> pd.DataFrame:
@@ -105,17 +145,19 @@ def earlier_in_run(runs: pd.DataFrame, progress: str = "tokens") -> pd.Series:
     return runs[progress] < runs[progress].groupby([*keys, size], dropna=False).transform("max")
 
 
-def _checkpoints(runs: pd.DataFrame, loss_name: str, x: str | None) -> pd.Series:
-    """Checkpoints are left out when there are finished runs to fit instead."""
-    if "final" in runs:
-        return ~runs["final"] & bool(runs["final"].any())
-    if "step" in runs and "final" not in loss_name.lower():
-        if x:
-            earlier = earlier_in_run(runs, "step")
-            return earlier & (runs.loc[~earlier, x].nunique() >= FEWEST_LEVELS)
-        earlier = earlier_in_run(runs)
-        return earlier & (identifies_allocation(runs[~earlier]))
-    return pd.Series(False, runs.index)
+def _checkpoints(rows: pd.DataFrame, usable: pd.Series, loss_name: str, x: str | None) -> pd.Series:
+    """Checkpoints are left out when there are finished runs to fit instead.
+
+    A run's last usable row is a checkpoint too if the run went on, and then diverged.
+    """
+    if "final" in rows:
+        return ~rows["final"] & bool(rows["final"][usable].any())
+    if "step" not in rows or "final" in loss_name.lower():
+        return pd.Series(False, rows.index)
+    earlier = earlier_in_run(rows, "step" if x else "tokens")
+    finished = rows[usable & ~earlier]
+    enough = finished[x].nunique() >= FEWEST_LEVELS if x else identifies_allocation(finished)
+    return earlier & enough
 
 
 def _diverged(runs: pd.DataFrame) -> pd.Series:
@@ -133,10 +175,16 @@ def _diverged(runs: pd.DataFrame) -> pd.Series:
     grid[tuple(np.array(typical.index.tolist()).T)] = typical
     best = np.minimum.accumulate(np.minimum.accumulate(grid, axis=0), axis=1)[size, budget]
     suspects = fresh["loss"] > _DIVERGED_ABOVE * best
-    # The smallest run has no such others, so it has to stand far above all the rest.
+    # The smallest run has no such others, so it has to stand far above all the rest: further
+    # than even a law with exponents of 1 would put it.
     worst = np.sort(fresh["loss"])[len(fresh) * 3 // 4 - 1 :]
     chasms = worst[1:][worst[1:] > 2 * worst[:-1]]
-    suspects |= fresh["loss"] >= chasms.min(initial=np.inf)
+    above = fresh["loss"] >= chasms.min(initial=np.inf)
+    if above.any():
+        high, rest = fresh[above], fresh[~above].nlargest(50, "loss")
+        scale = [rest[name].to_numpy() / high[[name]].to_numpy() for name in ("params", "tokens")]
+        steepest = (rest["loss"].to_numpy() * np.maximum(*scale).clip(min=1)).min(axis=1)
+        suspects[above] |= high["loss"] > steepest
     return suspects & (fresh["loss"] > _DIVERGED_ABOVE * fresh["loss"].median())
 
 

@@ -6,34 +6,37 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scaling_base.errors import UserError, errors_in, suggest
+from scaling_base.errors import UserError, errors_in
 from scaling_base.files import user_path
 from scaling_laws.cost import Cost
 from scaling_laws.tables import columns as names
+from scaling_laws.tables.amounts import COUNTS, at_own_cost, choose_count, complete
 from scaling_laws.tables.chart_export import is_chart_export, unpivot
+from scaling_laws.tables.columns import SCALES
 from scaling_laws.tables.conditions import matching
 from scaling_laws.tables.files import numbered, read_cells, with_distinct_names
 from scaling_laws.tables.groups import group_labels, grouping_columns, without_setting
 from scaling_laws.tables.numbers import flags, numbers, table_mark, texts
 from scaling_laws.tables.options import TableOptions
+from scaling_laws.tables.sizes import with_sizes
+from scaling_laws.tables.states import read_states
+from scaling_laws.tables.steps import UnclearBatch, join_logs, product_of, token_factors
 
 TableSource = str | Path | pd.DataFrame
 
-_COUNTS = {"params": "params", "nonembedding": "params_nonembedding", "total": "params_total"}
-_SCALES = ("params", "tokens", "flops")
-_TEXT_ROLES = ("run", "state")
 _FLAG_DEFAULTS = {"final": True, "held_out": False, "diverged": False}
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     rows: pd.DataFrame
-    """run, params, tokens, flops, loss and group, then whatever else the source has."""
+    """run, params, tokens, flops, loss and group, then whatever else the source has.
+
+    Column `derived` names the amount, if any, that was worked out from the other two.
+    """
     params_count: str = "params"
     loss_name: str = "loss"
     notes: tuple[str, ...] = ()
-    derived: str | None = None
-    """Which of params, tokens and flops was worked out from the other two."""
     curves: pd.DataFrame | None = None
     x: str | None = None
     """The column of `rows` that `TableOptions.x` names. Params, tokens and flops may be NaN."""
@@ -64,15 +67,16 @@ def read_points(source: TableSource, options: TableOptions, cost: Cost) -> pd.Da
         present = {names.plain(column) for column in cells.columns}
         absent = {
             f"{role}_column": None
-            for role in _SCALES
+            for role in SCALES
             if names.plain(getattr(options, f"{role}_column") or "") not in present
         }
-        roles = _roles(cells, replace(options, **absent))  # type: ignore[arg-type]
+        options = replace(options, **absent)  # type: ignore[arg-type]
+        roles = _roles(cells, options)
         losses = names.loss_candidates(list(cells.columns))
         mark = table_mark(cells[losses[0]]) if losses else "."
-        points = _values(cells, roles, mark, np.ones(len(cells), bool))
-        _complete(points, options, cost)
-        x = _read_x(cells, points, roles, options, mark, np.ones(len(cells), bool))
+        points, x, _ = _amounts(cells, roles, options, mark, np.ones(len(cells), bool))
+        choose_count(points, complete(points, cost), options.count)
+        points = points.drop(columns="derived").set_axis(cells.index)
         for role in [x] if x else ["params", "tokens"]:
             if len(bad := points.index[~(np.isfinite(points[role]) & (points[role] > 0))]):
                 raise UserError(f"row {bad[0]} has no positive {role}")
@@ -87,7 +91,8 @@ def _standardise(cells: pd.DataFrame, options: TableOptions) -> Table:
         raise UserError("has no rows of runs")
     if is_chart_export(cells):
         cells, notes = unpivot(cells, options)
-    lines = cells.index
+    if options.sizes:
+        cells = with_sizes(cells, options.sizes)
     roles = _roles(cells, options)
     loss_column = _loss_column(cells, options, notes)
     mark = table_mark(cells[loss_column])
@@ -98,18 +103,37 @@ def _standardise(cells: pd.DataFrame, options: TableOptions) -> Table:
         loss = np.log(loss, where=loss > 0, out=loss.copy())
         notes.append(f"{loss_column} is a perplexity, so its logarithm is fitted as the loss.")
 
-    rows = _values(cells, roles, mark, np.isfinite(loss))
-    count, derived = _complete(rows, options, Cost())
-    x = _read_x(cells, rows, roles, options, mark, np.isfinite(loss))
-    unnamed = [f"row {line}" for line in lines]
+    rows, x, product = _amounts(cells, roles, options, mark, np.isfinite(loss))
+    if product:
+        notes.append(f"Tokens that the table does not give were taken as {' × '.join(product)}.")
+    unnamed = [f"row {line}" for line in cells.index]
     rows["run"] = [name or row for name, row in zip(rows.get("run", unnamed), unnamed, strict=True)]
-    rows, cells = rows.reset_index(drop=True), cells.reset_index(drop=True)
-    rows["loss"] = loss
+    rows["loss"], cells = loss, cells.reset_index(drop=True)
+    if "final" not in loss_column.lower():
+        rows, filled = join_logs(rows, x)
+        cells = cells.loc[rows.index]
+        if filled:
+            notes.append(f"Amounts that were not logged with each {loss_column} follow its step.")
+    if (states := read_states(cells, rows, options.finished)) is not None:
+        rows["state"] = states
+    count = complete(rows, Cost())
+    if "flos" in roles.get("flops", "") and rows["derived"].isin(SCALES[:2]).any():
+        notes.append(
+            "transformers counts total_flos on non-embedding parameters, so what is derived from it"
+            " holds for that count of params."
+        )
+
     if x and names.is_sweep_table(cells.columns) and "group" in cells:
         cells["group"] = without_setting(cells["group"], x)
     apart, pooled = grouping_columns(cells, rows, loss_column, options.group_column, x)
-    notes += pooled
     rows["group"] = group_labels(cells[apart], rows["loss"].notna(), options.group_column)
+    rows = _with_other_columns(rows, cells, [*roles.values(), loss_column], mark, x)
+    if loss_column == "bits_per_byte":
+        rows[loss_column] = rows["loss"]
+    for _, group in rows.groupby("group"):
+        if group["derived"].ne("").any():
+            rows.loc[group.index, list(SCALES)] = at_own_cost(group)
+    count = choose_count(rows, count, options.count)
     if options.where:
         # A condition may name a column as the file does, or as the result does.
         both = pd.concat([cells, rows.drop(columns=cells.columns, errors="ignore")], axis=1)
@@ -118,22 +142,71 @@ def _standardise(cells: pd.DataFrame, options: TableOptions) -> Table:
         rows = rows.assign(
             group=group_labels(cells[apart], rows["loss"].notna(), options.group_column)
         )
+    named_count = options.params_column if count == "params" else None
+    return Table(
+        rows.reset_index(drop=True), named_count or count, loss_column, (*notes, *pooled), x=x
+    )
+
+
+def _with_other_columns(
+    rows: pd.DataFrame, cells: pd.DataFrame, used: list[str], mark: str, x: str | None
+) -> pd.DataFrame:
     if names.is_sweep_table(cells.columns):
         settings = [name for name in names.NOT_IN_SWEEPS if name != x]
         cells = cells.rename(columns={name: f"{name} (setting)" for name in settings})
     others = [
-        _plainest(cells[column], mark)
-        for column in cells.columns
-        if column not in rows and column not in (*roles.values(), loss_column)
+        _plainest(cells[column], mark) for column in cells.columns if column not in (*rows, *used)
     ]
-    if loss_column == "bits_per_byte":
-        others.append(rows["loss"].rename(loss_column))
-    first = ["run", *_SCALES, "loss", "group"]
-    rows = pd.concat([rows[first], rows.drop(columns=first), *others], axis=1).copy()
-    named_count = options.params_column if count == "params" else None
-    return Table(
-        rows.reset_index(drop=True), named_count or count, loss_column, tuple(notes), derived, x=x
-    )
+    first = ["run", *SCALES, "loss", "group"]
+    return pd.concat([rows[first], rows.drop(columns=first), *others], axis=1).copy()
+
+
+def _amounts(
+    cells: pd.DataFrame, roles: dict[str, str], options: TableOptions, mark: str, needed: np.ndarray
+) -> tuple[pd.DataFrame, str | None, list[str]]:
+    """Each role's values; the name of the `--x` column; and any factors that gave tokens."""
+    rows, factors = _values(cells, roles, mark, needed), list[str]()
+    if options.tokens_column and "tokens" not in roles:
+        rows["tokens"] = product_of(cells, options.tokens_column.split("*"), mark)
+    elif not options.tokens_column and not names.is_sweep_table(cells.columns):
+        factors = _fill_tokens(cells, rows, mark, bool(options.x))
+    has = {"params": not set(COUNTS.values()).isdisjoint(rows)}
+    missing = [role for role in SCALES if not has.get(role, role in rows)]
+    if len(missing) > 1 and not options.x:
+        raise UserError(
+            f"needs two of params, tokens and flops, and has no column for {' or '.join(missing)};"
+            f" name one with {' or '.join(f'--{role}-column' for role in missing)}"
+            + (', or give a product, as in --tokens-column "step*524288"' if has["params"] else "")
+            + f". Its columns: {_listed(list(cells.columns))}"
+        )
+    return rows, _read_x(cells, rows, roles, options, mark, needed), factors
+
+
+def _fill_tokens(cells: pd.DataFrame, rows: pd.DataFrame, mark: str, optional: bool) -> list[str]:
+    """Fills missing tokens with steps × batch, unless the rest of the table speaks against it."""
+    stated = rows.reindex(columns=["tokens", "flops", *COUNTS.values()])
+    stated = stated.where(stated > 0)
+    tokens, size = stated["tokens"], stated[list(COUNTS.values())].bfill(axis=1).iloc[:, 0]
+    if tokens.notna().all():
+        return []
+    try:
+        factors = token_factors(cells, mark)
+    except UnclearBatch:
+        if optional or stated[["tokens", "flops"]].notna().any(axis=None):
+            return []
+        raise
+    product = pd.Series(product_of(cells, factors, mark), rows.index)
+    if not factors or not (product[tokens.isna()] > 0).any():
+        return []
+    if tokens.notna().any():
+        agrees = (product / tokens).dropna().between(0.98, 1.02).mean() > 0.9
+    else:
+        ratio = (stated["flops"] / size / product).dropna()
+        agrees = ratio.empty or 3.5 < ratio.median() < 11.5
+    if not agrees:
+        return []
+    rows["tokens"] = tokens.fillna(product)
+    return factors
 
 
 def _roles(cells: pd.DataFrame, options: TableOptions) -> dict[str, str]:
@@ -141,34 +214,25 @@ def _roles(cells: pd.DataFrame, options: TableOptions) -> dict[str, str]:
     columns = list(cells.columns)
     roles = {
         role: names.named(columns, name, f"--{role}-column")
-        for role in _SCALES
+        for role in SCALES
         if (name := getattr(options, f"{role}_column"))
+        and (name in columns or not (name.lower() == "none" or (role == "tokens" and "*" in name)))
     }
     unclaimed = [column for column in columns if column not in roles.values()]
     for role in names.ROLES:
-        if role in roles:
+        if role in SCALES and getattr(options, f"{role}_column"):
             continue
         if names.is_sweep_table(columns):
             found = [role] if role in unclaimed and role not in names.NOT_IN_SWEEPS else []
         else:
-            found = names.candidates(unclaimed, role)
+            found = names.candidates(columns if role == "step" else unclaimed, role)
         found += [f"{name} (2)" for name in found if f"{name} (2)" in columns]
-        if role in _SCALES and any(not cells[name].equals(cells[found[0]]) for name in found[1:]):
+        if role in SCALES and any(not cells[name].equals(cells[found[0]]) for name in found[1:]):
             raise UserError(
                 f"several columns could be {role}; choose with --{role}-column: {_listed(found)}"
             )
         if found:
             roles[role] = found[0]
-    sized = roles.keys() & _COUNTS.values()
-    if bool(sized) + ("tokens" in roles) + ("flops" in roles) < 2 and not options.x:
-        missing = [
-            role for role in _SCALES if role not in roles and not (role == "params" and sized)
-        ]
-        raise UserError(
-            f"needs two of params, tokens and flops, and has no column for {' or '.join(missing)};"
-            f" name one with {' or '.join(f'--{role}-column' for role in missing)}."
-            f" Its columns: {_listed(columns)}"
-        )
     return roles
 
 
@@ -199,13 +263,13 @@ def _values(
     cells: pd.DataFrame, roles: dict[str, str], mark: str, needed: np.ndarray
 ) -> pd.DataFrame:
     """Each role's values. Text in place of an amount is refused in the `needed` rows."""
-    rows = pd.DataFrame(index=cells.index)
+    rows = pd.DataFrame(index=range(len(cells)))
     for role, column in roles.items():
-        if role in _TEXT_ROLES:
+        if role == "run":
             rows[role] = texts(cells[column])
         elif role in _FLAG_DEFAULTS:
             rows[role] = flags(cells[column], column, _FLAG_DEFAULTS[role])
-        else:
+        elif role != "state":
             values, unreadable = numbers(cells[column], mark)
             row = next((row for row in unreadable if needed[row]), None)
             if role in names.AMOUNTS and row is not None:
@@ -215,7 +279,7 @@ def _values(
                 )
             if role == "unique_tokens":
                 values = np.where(values > 0, values, np.nan)  # 0 and -1 stand for no limit
-            if np.isfinite(values).any() or role in _SCALES:
+            if np.isfinite(values).any() or role in SCALES:
                 rows[role] = values * _unit(cells[column], role)
     return rows
 
@@ -232,7 +296,7 @@ def _read_x(
     if not options.x:
         return None
     stems = {names.split_unit(column)[0]: column for column in cells.columns}
-    known = [role for role in rows.select_dtypes("number").columns if rows[role].notna().any()]
+    known = list(dict.fromkeys([*rows.select_dtypes("number").columns, *SCALES]))
     column = names.named([*cells.columns, *known, *stems], options.x, "--x")
     if column not in cells and column not in known:
         column = stems[column]
@@ -252,28 +316,6 @@ def _unit(column: pd.Series, role: str) -> float:
     if unit != 1 and any(cell[-1:].lower() in tuple("kmbgt") for cell in texts(column)):
         raise UserError(f"column {column.name} has a unit in its name and in its values; keep one")
     return unit
-
-
-def _complete(rows: pd.DataFrame, options: TableOptions, cost: Cost) -> tuple[str, str | None]:
-    """Fills in whichever of params, tokens and flops is missing; gives the count and that one."""
-    counts = [column for column in _COUNTS.values() if column in rows]
-    derived = next((role for role in _SCALES[1:] if role not in rows), None if counts else "params")
-    for role in _SCALES[1:]:
-        rows[role] = rows.get(role, np.nan)
-    count = counts[0] if counts else "params"
-    size = rows.get(count, pd.Series(np.nan, rows.index))
-    with np.errstate(all="ignore"):
-        rows["params"] = size.fillna(rows["flops"] / rows["tokens"] / 6)
-        rows["tokens"] = rows["tokens"].fillna(rows["flops"] / cost.per_token(rows["params"]))
-        if options.count:
-            asked = options.count.lower().removeprefix("params_").replace("-", "")
-            if asked not in _COUNTS:
-                raise UserError(f"--count {options.count}: {suggest(asked, _COUNTS)}")
-            if (count := _COUNTS[asked]) not in rows:
-                raise UserError(f"--count {asked} needs a column {count}; or use --params-column")
-            rows["params"] = rows[count]
-        rows["flops"] = rows["flops"].fillna(rows["tokens"] * cost.per_token(rows["params"]))
-    return count, derived
 
 
 def _plainest(column: pd.Series, mark: str) -> pd.Series:

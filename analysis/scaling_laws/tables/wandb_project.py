@@ -11,10 +11,9 @@ import pandas as pd
 from scaling_base.errors import UserError, require
 from scaling_laws.tables import columns as names
 from scaling_laws.tables.options import TableOptions
+from scaling_laws.tables.states import NEAR_THE_END
 
 _ROWS_PER_PAGE = 5000
-# A last evaluation this far short of the end is a checkpoint's loss, not the run's.
-_NEAR_THE_END = 0.97
 
 
 class WandbProject:
@@ -46,7 +45,7 @@ class WandbProject:
             if len(curve):
                 curves.append(curve.assign(run=row["run"]))
                 reached = curve["tokens"].iloc[-1] / row["tokens"]
-                if loss_key == loss_column and reached < _NEAR_THE_END:
+                if loss_key == loss_column and reached < NEAR_THE_END:
                     early[row["run"]] = reached
         if early:
             share = rows["run"].map(early).fillna(1)
