@@ -14,6 +14,7 @@ from scaling_base.quantities import format_quantity
 from scaling_base.quantities import format_quantity as amount
 from scaling_laws.arrays import Array, interval_of
 from scaling_laws.cost import Cost
+from scaling_laws.design.gaussian_process import HARMLESS_EPOCHS
 from scaling_laws.laws.papers import PF_DAY
 from scaling_laws.optimum.frontier import LEAST_FLOPS, MOST_FLOPS, Allocation, Frontier, Limits
 from scaling_laws.result import Fit, published
@@ -32,8 +33,6 @@ from scaling_laws.wording import (
 NEAR_OPTIMAL = 0.05
 FEWEST = 100
 """An answer with fewer parameters or tokens than this is no model."""
-HARMLESS_EPOCHS = 4
-"""Muennighoff et al. 2023 find this many epochs nearly as good as fresh data."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scaling.sweep.design import target_of
 from scaling.sweep.plan import Plan
+from scaling.sweep.target import target_flops, target_of
 from scaling_base.files import user_path
 from scaling_laws.report.outputs import write_output
 from scaling_laws.report.plots.canvas import BLUE, GREY, ORANGE, Canvas
@@ -33,11 +33,11 @@ def _draw(canvas: Canvas, plan: Plan) -> None:
     shades = canvas.shades("flops", runs["flops"])
     axes.scatter(runs["tokens"], runs["params"], color=shades, edgecolors="white", zorder=3)
     sizes = [runs["params"].min(), runs["params"].max()]
-    if design.target_flops:
-        largest = max(plan.runs, key=lambda run: run.row.flops)
-        optimum = target_of(design, design.target_flops, largest)
-        axes.plot(optimum.tokens, optimum.params, "*", color=ORANGE, markersize=14, label="Target")
-        sizes.append(optimum.params)
+    if flops := target_flops(design):
+        target = target_of(design, flops, max(plan.runs, key=lambda run: run.row.flops))
+        params, tokens = target.shipped or (target.params, target.tokens)
+        axes.plot(tokens, params, "*", color=ORANGE, markersize=14, label="Target")
+        sizes.append(params)
     ends, ratio = np.array([min(sizes) / 1.2, max(sizes) * 1.2]), design.tokens_per_param
     label = f"Expected optimum, {ratio:g} tokens per parameter"
     axes.plot(ratio * ends, ends, "--", color=GREY, linewidth=1, zorder=1, label=label)

@@ -19,7 +19,7 @@ def plan(
     cluster: Cluster = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="A sweep folder whose measured speeds to use."),
+        typer.Option(metavar="DIR", help="A sweep folder whose runs and speeds to go by."),
     ] = None,
     figure: Annotated[
         Path | None,
@@ -86,6 +86,8 @@ def _trunk_line(rows: list[dict[str, Any]]) -> dict[str, object]:
 
 
 def _totals(estimate: "Estimate") -> str:
+    from scaling.sweep.design import share_in_blocks
+
     totals = estimate.totals()
     saving = totals["flops_unbranched"] / totals["flops"]
     branching = f"branching saves {saving:.2f}x" if saving > 1.005 else "every run trains alone"
@@ -97,15 +99,25 @@ def _totals(estimate: "Estimate") -> str:
     speed = (
         "measured speed" if estimate.measured else "an assumed speed (`submit --pilot` measures it)"
     )
+    at_once = ""
+    if estimate.profile:
+        devices = counted(totals["gpus_at_once"], "CPU" if totals["gpu"] == "cpu" else "GPU")
+        at_once = f", if the cluster gives it {devices} at once"
     lines = [
         f"{counted(len(estimate.plan.runs), 'run')} on {counted(totals['trunks'], 'trunk')}: "
         f"{totals['flops']:.3g} FLOPs ({branching})",
         f"{format_quantity(totals['gpu_hours'])} {device}, at {speed}",
+        f"{format_duration(totals['wall_seconds'])} from start to finish{at_once}",
         totals["money"] and f"{totals['money']:,.2f} at the profile's price",
         totals["disk_bytes"] and f"up to {format_bytes(totals['disk_bytes'])} of disk",
         estimate.plan.outlook.describe(),
         totals["before_data"] and "The data does not exist yet, so this rests on expected_data.",
     ]
+    if embedded := {run.row.params for run in estimate.plan.runs if share_in_blocks(run) < 0.5}:
+        lines.append(
+            f"Up to {format_quantity(max(embedded))} parameters, the models are mostly embedding,"
+            " which can bend a law; a smaller vocabulary or larger models would avoid it."
+        )
     if small := estimate.trunks_that_might_share:
         lines.append(f"{small} trunks are small enough to share GPUs, if a pilot shows a saving.")
     if totals["gpu_hours"] > (totals["max_gpu_hours"] or float("inf")):

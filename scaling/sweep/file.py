@@ -10,7 +10,7 @@ from scaling.spec.cost.hardware import ASSUMED_GPU, find_gpu
 from scaling.spec.cost.placement import ResourceSettings
 from scaling.spec.data import DataSettings, ExpectedData, Objective
 from scaling.spec.model import ModelSettings
-from scaling.spec.record import Quantity, Record
+from scaling.spec.record import Count, Quantity, Record
 from scaling.spec.training import Rule, TrainSettings
 from scaling_base.errors import UserError, unknown_version
 
@@ -53,11 +53,30 @@ class WandbSettings(Record):
 Flops = Annotated[Quantity, Field(ge=1e6, le=1e35)]
 
 
+class TargetSettings(Record):
+    """The run that a sweep prepares for, as a team would describe it."""
+
+    gpus: Count | None = None
+    days: Annotated[Quantity, Field(le=1e4)] | None = None
+    """With `gpus`, in place of the design's `target_flops`."""
+    max_params: Annotated[Quantity, Field(ge=1e3)] | None = None
+    unique_tokens: Annotated[Quantity, Field(ge=1e3)] | None = None
+    tokens_per_param: Annotated[Quantity, Field(ge=0.1, le=1e5)] | None = None
+    """With `max_params` and no other budget, the two set the budget."""
+
+    @model_validator(mode="after")
+    def _whole_allocation(self) -> "TargetSettings":
+        if bool(self.gpus) != bool(self.days):
+            raise UserError("gpus and days set the budget together; give both")
+        return self
+
+
 class DesignSettings(Record):
     """What the sweep is for, and runs that follow from that (`scaling.sweep.design`)."""
 
     target_flops: Flops | None = None
     """The budget of the run that the sweep prepares for. A sweep that cannot pin it is refused."""
+    target: TargetSettings = Field(default_factory=TargetSettings)
     gpu_hours: Annotated[Quantity, Field(le=1e12)] | None = None
     """What may be spent on runs that `plan` chooses."""
     spend_flops: Flops | None = None
@@ -73,6 +92,13 @@ class DesignSettings(Record):
     tokens_per_param: Annotated[Quantity, Field(ge=0.1, le=1e5)] = USUAL_TOKENS_PER_PARAM
     """Where the optimum is expected."""
 
+    @property
+    def has_target(self) -> bool:
+        target = self.target
+        return bool(
+            self.target_flops or target.gpus or (target.max_params and target.tokens_per_param)
+        )
+
     @field_validator("gpu")
     @classmethod
     def _known_gpu(cls, name: str) -> str:
@@ -83,8 +109,14 @@ class DesignSettings(Record):
         given = [name for name in ("gpu_hours", "spend_flops", "isoflop") if getattr(self, name)]
         if len(given) > 1:
             raise UserError(f"{' and '.join(given)} each choose the runs; keep one")
-        if given and not (self.isoflop or self.target_flops):
-            raise UserError(f"{given[0]} needs target_flops, the budget that you will train at")
+        if self.target_flops and self.target.gpus:
+            raise UserError("target_flops and target.gpus each set the budget; keep one")
+        if not self.has_target and (self.target.model_fields_set or (given and not self.isoflop)):
+            needs = given[0] if given else "target"
+            raise UserError(
+                f"{needs} needs target_flops, or target: {{gpus: G, days: D}}, the budget that you"
+                " will train at"
+            )
         if not self.isoflop and (unused := self.model_fields_set & {"sizes", "size_step"}):
             raise UserError(f"{min(unused)} shapes an IsoFLOP design; add isoflop, or remove it")
         return self

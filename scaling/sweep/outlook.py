@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scaling.sweep.design import target_of
 from scaling.sweep.file import DesignSettings
 from scaling.sweep.store.records import Json, PlannedRun
 from scaling.sweep.store.variant import group_labels
+from scaling.sweep.target import target_flops, target_of
 from scaling_base.errors import UserError
 from scaling_base.quantities import format_quantity
 from scaling_laws.design.gaussian_process import USUAL_EXTRAPOLATION, WIDEST_SIZE_FACTOR, HalfWidths
@@ -23,16 +23,20 @@ class Outlook(NamedTuple):
     precision: HalfWidths | None
     shortfall: str | None
     """Why there is no precision to give."""
+    shipped: tuple[float, float] | None = None
+    """The params and tokens of the target's run, where its limits move it from the best size."""
 
     def describe(self) -> str:
         runs = f"the runs of {self.group}" if self.group else "these runs"
         if not self.precision:
             return f"{runs} cannot tell the best size for a budget: {self.shortfall}"
         target = f"{self.target_flops:.3g}".replace("e+", "e")
-        return (
-            f"at {target} FLOPs, {format_quantity(self.reach)} times"
-            f" the largest run, {runs} should give {self.precision.describe()}"
-        )
+        precision = self.precision.describe()
+        if self.shipped:
+            params, tokens = map(format_quantity, self.shipped)
+            precision = self.precision.describe(f"the loss of {params} on {tokens} tokens")
+        reach = f"{format_quantity(self.reach)} times the largest run"
+        return f"at {target} FLOPs, {reach}, {runs} should give {precision}"
 
     def summary(self) -> Json:
         unknown = dict.fromkeys(HalfWidths._fields)
@@ -43,7 +47,7 @@ class Outlook(NamedTuple):
 def outlook(design: DesignSettings, runs: Sequence[PlannedRun]) -> Outlook:
     """Judges at the design's target, or else at `USUAL_EXTRAPOLATION` times the largest run."""
     largest = max(runs, key=lambda run: run.row.flops)
-    target = design.target_flops or USUAL_EXTRAPOLATION * largest.row.flops
+    target = target_flops(design) or USUAL_EXTRAPOLATION * largest.row.flops
     optimum = target_of(design, target, largest)
     groups: dict[str, set[tuple[float, ...]]] = {}
     for run, group in zip(runs, group_labels(runs), strict=True):
@@ -57,7 +61,7 @@ def outlook(design: DesignSettings, runs: Sequence[PlannedRun]) -> Outlook:
         params, tokens, _, flops = zip(*sorted(points), strict=True)
         lacking = shortfall(params, tokens)
         precision = None if lacking else optimum.precision(params, tokens)
-        return Outlook(target, target / max(flops), group, precision, lacking)
+        return Outlook(target, target / max(flops), group, precision, lacking, optimum.shipped)
 
     distinct = {frozenset(points): group for group, points in groups.items()}
     outlooks = (
@@ -75,5 +79,6 @@ def require_target_met(design: DesignSettings, found: Outlook) -> None:
         fix = "add budgets, larger ones above all"
     else:
         fix = "give the largest sizes both fewer and more tokens per parameter, add larger runs"
+    key = "target_flops" if design.target_flops else "target"
     limit = f", where {WIDEST_SIZE_FACTOR:g} is the most that helps" if found.precision else ""
-    raise UserError(f"design.target_flops: {found.describe()}{limit}; {fix}, or lower the target")
+    raise UserError(f"design.{key}: {found.describe()}{limit}; {fix}, or lower the target")

@@ -114,7 +114,7 @@ def plan_sweep(
                 )
             runs[run.name] = run
         plan = Plan(file.resolve(), sweep, tuple(runs.values()), design, before_data)
-        if sweep.design.target_flops:
+        if sweep.design.has_target:
             require_target_met(sweep.design, plan.outlook)
     return plan
 

@@ -54,6 +54,42 @@ def test_one_line_keeps_within_the_data(large):
     assert plan(large(design=ONE_LINE, expected_data=scarce), H100).runs.tokens.max() <= 1e10
 
 
+@pytest.mark.parametrize(
+    ("target", "params", "tokens"),
+    [
+        ({"max_params": "7B", "tokens_per_param": 300}, 7e9, 2.1e12),
+        ({"gpus": 64, "days": 30, "max_params": "5B"}, 5e9, 46_080 * 3600 * 989e12 * 0.42 / 3.3e10),
+        (
+            {"gpus": 64, "days": 30, "unique_tokens": "50B"},
+            46_080 * 3600 * 989e12 * 0.43 / 1.3e12,
+            2e11,
+        ),
+    ],
+)
+def test_a_design_covers_the_run_that_will_be_shipped(large, target, params, tokens):
+    estimate = plan(large(design={"target": target, "gpu_hours": 500}), H100)
+    assert estimate.plan.outlook.shipped == pytest.approx((params, tokens), rel=0.1)
+    assert 450 < estimate.gpu_hours <= 500 and refusal_to_allocate(estimate.runs) is None
+    runs = estimate.runs
+    near = runs[np.abs(np.log(runs.tokens / runs.params * params / tokens)) < np.log(1.5)]
+    assert near.params.nunique() >= 2
+
+
+def test_models_are_mostly_embedding_only_where_nothing_else_is_affordable(large, cli):
+    wide = {"vocab_size": 128_256, "tokens": "300B"}
+    runs = plan(large(design=ONE_LINE, expected_data=wide), H100).runs
+    assert (runs.params_nonembedding / runs.params).min() >= 0.5
+    poor = large(design={"target_flops": "1e20", "gpu_hours": 4}, expected_data=wide)
+    assert "mostly embedding" in cli("plan", poor, "--cluster", H100).stdout
+
+
+def test_the_wall_clock_time_is_the_longest_trunks_unless_jobs_are_few(large, profile_file):
+    file = large(design=ONE_LINE)
+    free, one = (plan(file, profile_file(gpus_per_node=8, max_jobs=jobs)) for jobs in (99, 1))
+    assert free.totals()["wall_seconds"] == free.runs.trunk_seconds.max()
+    assert one.wall_seconds == pytest.approx(sum(trunk.seconds for trunk in one.trunks))
+
+
 def test_spending_more_pins_the_answer_better(large):
     designs = (ONE_LINE | {"gpu_hours": hours} for hours in (5, 50, 500))
     promises = np.array([plan(large(design=each), H100).plan.outlook.precision for each in designs])
@@ -103,6 +139,9 @@ def test_isoflop_budgets_are_centred_and_share_trunks(large, ratio):
             "every run has one ratio.*fewer and more tokens",
         ),
         ({"design": {"gpu_hours": 200}}, "gpu_hours needs target_flops"),
+        ({"design": {"gpu_hours": 200, "target": {"gpus": 8}}}, "give both"),
+        ({"design": {"target": {"max_params": "7B"}}}, "target needs target_flops"),
+        ({"design": ONE_LINE | {"target": {"gpus": 8, "days": 3}}}, "each set the budget"),
         ({"design": ONE_LINE | {"isoflop": "1e19"}}, "each choose the runs"),
         ({"design": ONE_LINE | {"gpu": "h101"}}, "did you mean h100"),
         ({"design": ONE_LINE | {"sizes": 7}}, "add isoflop"),

@@ -16,6 +16,8 @@ from scaling_laws.arrays import Array
 
 USUAL_EXTRAPOLATION = 10
 """With no budget given, the target is this many times the largest run's compute."""
+HARMLESS_EPOCHS = 4
+"""Muennighoff et al. 2023 find this many epochs nearly as good as fresh data."""
 WIDEST_SIZE_FACTOR = 4.0
 """A model this far from the best size needs about 1.7 times the compute for the same loss."""
 
@@ -36,11 +38,11 @@ class HalfWidths(NamedTuple):
     size_factor: float
     """The best size is known to within this factor either way."""
     loss_error: float
-    """The loss of that size is known to within this share."""
+    """The loss of that size, or of the shipped run, is known to within this share."""
 
-    def describe(self) -> str:
+    def describe(self, loss: str = "its loss") -> str:
         size = f"a factor of {self.size_factor:.2g}" if self.size_factor < 10 else "no useful range"
-        return f"the best size to within {size} and its loss to ±{self.loss_error:.1%}"
+        return f"the best size to within {size} and {loss} to ±{self.loss_error:.1%}"
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,15 @@ class Target:
 
     params: float
     tokens: float
+    shipped: tuple[float, float] | None = None
+    """The params and tokens that will be trained instead, such as an over-trained run's."""
 
     def precision(self, params: ArrayLike, tokens: ArrayLike) -> HalfWidths:
         covariance, _ = self.posterior_covariance(params, tokens, [], [])
-        slope = np.array([-1, 0, 1]) / (2 * _BRACKET)
+        slope = np.array([-1, 0, 1, 0][: len(covariance)]) / (2 * _BRACKET)
         curvature = _EXPONENT**2 * self._shares(np.zeros((1, 2))).sum()
         size = Z_90 * math.sqrt(slope @ covariance @ slope) / curvature
-        loss = Z_90 * math.sqrt(covariance[1, 1] + _SEED_NOISE**2)
+        loss = Z_90 * math.sqrt(np.diag(covariance)[3 if self.shipped else 1] + _SEED_NOISE**2)
         return HalfWidths(math.exp(min(size, 20)), loss)
 
     def posterior_covariance(
@@ -63,11 +67,14 @@ class Target:
     ) -> tuple[Array, Array]:
         """The covariance of log loss that the runs leave, and the noise of each new run.
 
-        Its rows are the new runs, then three at the target: too small, optimal and too large.
+        Its rows are the new runs, then three at the target: too small, optimal and too large;
+        and then the shipped run, if there is one.
         """
         seen, counts = _merged(self._places(params, tokens))
         new = self._places(new_params, new_tokens)
         asked = np.r_[new, [[0, -_BRACKET], [0, 0], [0, _BRACKET]]]
+        if self.shipped:
+            asked = np.r_[asked, self._places(*self.shipped)]
         prior = self._covariance(np.r_[seen, asked])
         old, rest = slice(len(seen)), slice(len(seen), None)
         observed = prior[old, old] + np.diag(self._noise(seen, counts))

@@ -17,7 +17,8 @@ from scaling.spec.data import DataSpec
 from scaling_base.errors import UserError
 from scaling_base.files import user_path
 from scaling_base.quantities import format_quantity as amount
-from scaling_laws.decision import HARMLESS_EPOCHS, Decision
+from scaling_laws.decision import Decision
+from scaling_laws.design.gaussian_process import HARMLESS_EPOCHS
 from scaling_laws.result import Fit
 from scaling_laws.wording import Stated, Statement, format_loss
 

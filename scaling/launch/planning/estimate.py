@@ -44,6 +44,14 @@ class Estimate:
         return sum(placed.gpu_hours for placed in self.trunks)
 
     @property
+    def wall_seconds(self) -> float:
+        """From the first trunk's start to the last one's end, if none waits in a queue."""
+        hardware, longest = self.hardware, max(placed.seconds for placed in self.trunks)
+        if self.profile:
+            return max(longest, sum(each.seconds for each in self.trunks) / self.profile.max_jobs)
+        return max(longest, 3600 * self.gpu_hours / (hardware.gpus_per_node or hardware.threads))
+
+    @property
     def trunks_that_might_share(self) -> int:
         """How many are small enough to share GPUs, if a pilot shows that they leave them idle."""
         if self.measured or self.plan.sweep.resources.trunks_per_gpu:
@@ -93,6 +101,10 @@ class Estimate:
             "gpu": (hardware.gpu or ASSUMED_GPU).name if hardware.gpus_per_node else "cpu",
             "gpu_assumed": bool(hardware.gpus_per_node and not hardware.gpu),
             "gpu_hours": self.gpu_hours,
+            "wall_seconds": self.wall_seconds,
+            "gpus_at_once": math.ceil(
+                sum(it.placement.ranks / it.trunks_per_gpu for it in self.trunks)
+            ),
             "max_gpu_hours": self.plan.sweep.max_gpu_hours,
             "speed": "measured" if self.measured else "assumed",
             "money": price and price * self.gpu_hours,

@@ -3,6 +3,7 @@
 Format 1 hashed the validation sets into a run's name, and left a custom model's `code` out of it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,8 @@ from scaling.spec.code import fingerprint_imports
 from scaling.spec.data import DataSettings, DataSpec
 from scaling.spec.run import RunSpec
 from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.records import Json
+from scaling_laws.design.choosing import rounded
 
 
 class EarlierRuns:
@@ -46,6 +49,15 @@ class EarlierRuns:
 
     def is_of_format_1(self, run: str) -> bool:
         return run in self.runs and not self.runs[run].frozen_code
+
+    def designed_in_format_1(self, tokens_per_param: float) -> list[Json]:
+        """For each run, the nearest size and budget that a `design` of format 1 could ask for."""
+        points = set()
+        for run in self.runs.values():
+            if (params := run.settings.params) and self.is_of_format_1(run.name):
+                rung = round(2 * math.log2(run.row.tokens / params / tokens_per_param))
+                points.add((params, rounded(params * tokens_per_param * 2 ** (rung / 2))))
+        return [{"params": params, "tokens": tokens} for params, tokens in sorted(points)]
 
     def trained_with(self, module: str, code: Sequence[Path], home: Path) -> bool:
         """Whether runs of format 1 had this `module` fingerprint, and `code` as it is now."""
