@@ -41,6 +41,7 @@ def packed_parquet(path):
 
 AXIS = list(range(1, 1001))
 TRILLION_RUNS = f"name: a\ndata: b\ngrid: {dict.fromkeys(['params', 'tokens', 'seed', 'lr'], AXIS)}"
+OWN_KEYS = "".join(f'{{"key{row}": 1}}\n' for row in range(50_000))
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60))
 
 
@@ -54,7 +55,10 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" f
         ("plan", "large.yaml", sparse, "2 MB"),
         ("fit", "large.csv", sparse, "256 MiB"),
         ("fit", "packed.xlsx", packed_spreadsheet, "256 MiB"),
-        ("fit", "packed.parquet", packed_parquet, "256 MiB"),
+        ("fit", "packed.parquet", packed_parquet, "1,000,000 rows"),
+        ("fit", "long.csv", text("N,D,loss\n" + "1,2,3\n" * 7_000_000), "1,000,000 rows"),
+        ("fit", "wide.csv", text("N,D,loss" + "," * 9000 + "\n1,2,3" * 9000), "20,000,000 cells"),
+        ("fit", "sparse.jsonl", text(OWN_KEYS), "20,000,000 cells"),
         ("fit", "nested.json", text("[" * 1_000_000), "cannot be read"),
     ],
     ids=lambda value: value if isinstance(value, str) and "." in value else "",

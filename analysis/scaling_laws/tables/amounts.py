@@ -85,22 +85,24 @@ def with_cost(rows: pd.DataFrame, cost: Cost | None) -> tuple[pd.DataFrame, Cost
         # Only an active count, or rows that `--where` has since dropped, make this other than 6ND.
         known = rows[_whole(rows) & (rows["derived"] != "")]
     ratio = _ratios(known).median()
-    if ratio < 0.06 or ratio > 600:
-        note = (
-            f"The table's FLOPs are {ratio:.3g} × params × tokens, so one of the three is in"
-            " another unit. FLOPs were taken as 6 × params × tokens instead."
-        )
-        notes = [*_derivations(rows, "at the cost of the other runs"), note]
-        return rows.assign(flops=6 * rows["params"] * rows["tokens"]), Cost(), notes
-    cost = learn_cost(known)
+    cost, notes = learn_cost(known), list[str]()
     if not _active_params(rows).equals(rows["params"]):
-        return rows, cost, list(_derivations(rows, "at the cost of the active parameters"))
-    if cost.params:
-        return rows, cost, list(_derivations(rows, "at the cost of the other runs"))
+        notes += _derivations(rows, "at the cost of the active parameters")
+    elif cost.params:
+        notes += _derivations(rows, "at the cost of the other runs")
     # A table with no FLOPs at all needs no note, since every result states its cost.
-    if (rows["derived"][_whole(rows)] == "flops").all():
-        return rows, cost, []
-    return rows, cost, list(_derivations(rows, "at 6 × params × tokens"))
+    elif (rows["derived"][_whole(rows)] != "flops").any():
+        notes += _derivations(rows, "at 6 × params × tokens")
+    found_ratio = f"The table's FLOPs are {ratio:.3g} × params × tokens"
+    if ratio < 0.06:
+        notes.append(f"{found_ratio}, so they are in another unit; 6 was taken instead.")
+        return rows.assign(flops=6 * rows["params"] * rows["tokens"]), Cost(), notes
+    if ratio > 600:
+        notes.append(
+            f"{found_ratio}, so a token is a whole example, or params or tokens are in another"
+            " unit. Every answer is in the table's units, and at its cost."
+        )
+    return rows, cost, notes
 
 
 def _derivations(rows: pd.DataFrame, how: str) -> Iterator[str]:

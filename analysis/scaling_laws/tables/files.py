@@ -1,25 +1,32 @@
 """Files to cells under a header. A new format is a function and a line in READERS."""
 
 import csv
-import io
 import json
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from contextlib import closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from yaml import YAMLError
 
-from scaling_base.errors import UserError
+from scaling_base.errors import UserError, first_line
 from scaling_laws.tables.columns import plain, recognised
 from scaling_laws.tables.options import TableOptions
 
 MAX_BYTES = 2**28
+MAX_ROWS = 1_000_000
+MAX_CELLS = 20_000_000
 _HEADER_WITHIN_ROWS = 50
 _ASIDE = re.compile(r"# |(grand )?(total|sum|average|mean)s?:?\s*$", re.IGNORECASE)
+_NOT_TEXT = "is not UTF-8 text; save it as CSV UTF-8, .xlsx or .parquet"
+_FEWER = "export only the columns and rows of the runs to fit"
+
+_UNCLOSED = [""]
 
 Row = tuple[int, list[Any]]
 
@@ -29,76 +36,116 @@ def read_cells(path: Path, options: TableOptions) -> pd.DataFrame:
     if not path.is_file():
         found = "is a folder, not a table" if path.is_dir() else "no such file"
         raise UserError(f"{found}; give a CSV, TSV, Excel, Parquet or JSON file of runs")
-    _limit(path.stat().st_size)
-    try:
+    limit_bytes(path.stat().st_size)
+    with readable(path):
         return READERS.get(path.suffix.lower(), _delimited)(path, options)
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
+    """Turns a parser's failure on the file into a message."""
+    faults = (LookupError, TypeError, SyntaxError, RecursionError, zipfile.BadZipFile, YAMLError)
+    try:
+        yield
     except UnicodeDecodeError:
-        raise UserError("is not UTF-8 text; save it as CSV UTF-8, .xlsx or .parquet") from None
+        raise UserError(_NOT_TEXT) from None
     except UserError:
         raise
-    except (
-        ValueError,
-        KeyError,
-        SyntaxError,
-        RecursionError,
-        csv.Error,
-        zipfile.BadZipFile,
-    ) as error:
-        raise UserError(f"cannot be read as a {path.suffix or 'CSV'} file: {error}") from None
+    except (ValueError, csv.Error, *faults) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise UserError(f"cannot be read as a {path.suffix or 'CSV'} file: {cause}") from None
 
 
-def _limit(size: int) -> None:
+def limit_bytes(size: int) -> None:
     if size > MAX_BYTES:
-        raise UserError("holds over 256 MiB; export only the columns and rows of the runs to fit")
+        raise UserError(f"holds over 256 MiB; {_FEWER}")
+
+
+def limit_cells(rows: int, columns: int) -> None:
+    if rows > MAX_ROWS:
+        raise UserError(f"has over {MAX_ROWS:,} rows; {_FEWER}")
+    if rows * columns > MAX_CELLS:
+        raise UserError(f"has over {MAX_CELLS:,} cells; {_FEWER}")
+
+
+def read_json_text(path: Path) -> str:
+    """The text, unless it has more values than a table may."""
+    text = path.read_text(encoding="utf-8-sig")
+    limit_cells(1, sum(map(text.count, ",[{")))
+    return text
 
 
 def _delimited(path: Path, options: TableOptions) -> pd.DataFrame:
-    text = path.read_text(encoding="utf-8-sig")
-    if "\0" in text:
-        raise UserError("is not UTF-8 text; save it as CSV UTF-8, .xlsx or .parquet")
+    with path.open("rb") as file:
+        lines = separators = 0
+        while block := file.read(2**22):
+            if b"\0" in block:
+                raise UserError(_NOT_TEXT)
+            lines += block.count(b"\n")
+            separators += max(map(block.count, b",;\t|"))
+    # A quick refusal, which leaves room for the empty rows that spreadsheets save.
+    limit_cells(1, separators)
+    limit_cells(lines // 2, 1)
+    csv.field_size_limit(MAX_BYTES)
 
     def rows(separator: str) -> Iterator[Row]:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        return ((reader.line_num, row) for row in reader if "".join(row).strip())
+        with path.open(encoding="utf-8-sig") as file:
+            # The last line is ours, so that a quote which is never closed swallows it.
+            reader = csv.reader(chain(file, ["\0"]), delimiter=separator, skipinitialspace=True)
+            start = 1
+            for row in reader:
+                if row and row[-1].endswith("\0") and len(row[-1]) > 1:
+                    yield start, _UNCLOSED
+                elif "".join(row).strip("\0").strip():
+                    yield start, row
+                start = reader.line_num + 1
 
     def promise(separator: str) -> tuple[int, int]:
         top = islice(rows(separator), _HEADER_WITHIN_ROWS)
         return max((_as_header(row, options) for _, row in top), default=(0, 0))
 
-    return _under_header(list(rows(max(",;\t|", key=promise))), options)
+    return _under_header(rows(max(",;\t|", key=promise)), options)
 
 
 def _excel(path: Path, options: TableOptions) -> pd.DataFrame:
-    with zipfile.ZipFile(path) as book:
-        _limit(sum(part.file_size for part in book.infolist()))
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, engine="openpyxl")
-    rows: dict[str, list[Row]] = {
-        name: [
-            (number, row)
-            for number, row in enumerate(sheet.where(sheet.notna(), "").to_numpy().tolist(), 1)
-            if any(str(cell).strip() for cell in row)
-        ]
-        for name, sheet in sheets.items()
-    }
+    from openpyxl import load_workbook
+
+    def rows(sheet: Any) -> Iterator[Row]:
+        sheet.reset_dimensions()
+        for number, row in enumerate(sheet.values, 1):
+            cells = ["" if cell is None else cell for cell in row]
+            if any(str(cell).strip() for cell in cells):
+                yield number, cells
+
+    with zipfile.ZipFile(path) as parts:
+        limit_bytes(sum(part.file_size for part in parts.infolist()))
+    with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+        tops = {
+            each.title: list(islice(rows(each), _HEADER_WITHIN_ROWS)) for each in book.worksheets
+        }
+        return _under_header(rows(book[_sheet_of_runs(tops, options)]), options)
+
+
+def _sheet_of_runs(tops: dict[str, list[Row]], options: TableOptions) -> str:
     if options.sheet:
-        fitting = [name for name in rows if name.lower() == options.sheet.lower()]
+        fitting = [name for name in tops if name.lower() == options.sheet.lower()]
     else:
         scores = {
-            name: max(
-                (_as_header(row, options)[0] for _, row in top[:_HEADER_WITHIN_ROWS]), default=-1
-            )
-            for name, top in rows.items()
+            name: max((_as_header(row, options)[0] for _, row in top), default=-1)
+            for name, top in tops.items()
         }
-        fitting = [name for name in rows if scores[name] >= min(3, max(scores.values()))]
+        fitting = [name for name in tops if scores[name] >= min(3, max(scores.values()))]
     if len(fitting) != 1:
-        raise UserError(f"choose a sheet with --sheet, from {', '.join(fitting or rows)}")
-    return _under_header(rows[fitting[0]], options)
+        raise UserError(f"choose a sheet with --sheet, from {', '.join(fitting or tops)}")
+    return fitting[0]
 
 
 def _as_header(row: Sequence[Any], options: TableOptions) -> tuple[int, int]:
     """How much a row looks like the header: the columns it names, then its cells of words."""
     words = [
-        cell.strip() for cell in row if isinstance(cell, str) and re.match(r"\W*[^\W\d]", cell)
+        cell[:200].strip()
+        for cell in row
+        if isinstance(cell, str) and re.match(r"\W*[^\W\d]", cell)
     ]
     asked = (
         options.params_column,
@@ -111,25 +158,23 @@ def _as_header(row: Sequence[Any], options: TableOptions) -> tuple[int, int]:
     return (len(found) + recognised(words) if len(words) > 1 else 0), len(words)
 
 
-def _under_header(rows: list[Row], options: TableOptions) -> pd.DataFrame:
-    if not rows:
+def _under_header(rows: Iterator[Row], options: TableOptions) -> pd.DataFrame:
+    if not (top := list(islice(rows, _HEADER_WITHIN_ROWS))):
         raise UserError("is empty")
-    top = range(min(len(rows), _HEADER_WITHIN_ROWS))
-    start = max(top, key=lambda index: _as_header(rows[index][1], options))
-    header = rows[start][1]
-    body = {
-        number: row
-        for number, row in rows[start + 1 :]
-        if row != header and not _ASIDE.match(str(row[0]))
-    }
-    for number, row in body.items():
+    start = max(range(len(top)), key=lambda index: _as_header(top[index][1], options))
+    header, body = top[start][1], {}
+    for number, row in chain(top[start + 1 :], rows):
+        if row is _UNCLOSED:
+            raise UserError(f"row {number} opens a quote that is never closed")
+        if row == header or _ASIDE.match(str(row[0])):
+            continue
         if any(str(cell).strip() for cell in row[len(header) :]):
             raise UserError(
                 f"row {number} has {len(row)} cells under a header of {len(header)};"
                 " put quotes around values that hold the separator"
             )
-        row[len(header) :] = []
-        row.extend([""] * (len(header) - len(row)))
+        body[number] = row[: len(header)] + [""] * (len(header) - len(row))
+        limit_cells(len(body), len(header))
     return pd.DataFrame(list(body.values()), list(body), header, dtype=object)
 
 
@@ -137,15 +182,16 @@ def _parquet(path: Path, options: TableOptions) -> pd.DataFrame:
     from pyarrow.parquet import read_metadata
 
     shape = read_metadata(path)
-    _limit(8 * shape.num_rows * shape.num_columns)
+    limit_cells(shape.num_rows, shape.num_columns)
     return numbered(pd.read_parquet(path))
 
 
 def _json(path: Path, options: TableOptions) -> pd.DataFrame:
     """A list of records, a record a line, or any layout that pandas writes."""
-    text = path.read_text(encoding="utf-8-sig")
+    text = read_json_text(path)
     content, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
     if text[end:].strip():
+        limit_cells(text.count("\n") // 2, 1)
         content = [
             _json_line(line, n) for n, line in enumerate(text.split("\n"), 1) if line.strip()
         ]
@@ -155,7 +201,21 @@ def _json(path: Path, options: TableOptions) -> pd.DataFrame:
         raise UserError(
             'holds no runs; expected records like {"params": ..., "tokens": ..., "loss": ...}'
         )
-    return numbered(pd.json_normalize(content))
+    limit_cells(len(content), 1)
+    records = [flat(run) for run in content]
+    limit_cells(len(records), len(set(chain.from_iterable(records))))
+    return numbered(pd.DataFrame(records))
+
+
+def flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested values under dotted names."""
+    found: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            found |= flat(value, f"{prefix}{key}.")
+        else:
+            found[f"{prefix}{key}"] = value
+    return found
 
 
 def _json_line(line: str, number: int) -> Any:

@@ -26,7 +26,8 @@ def grouping_columns(
     if group_column is None:
         chosen = [column for column in columns if plain(leaf(column)) in GROUPINGS]
         if is_sweep_table(columns):
-            chosen = [column for column in chosen if column == "group"]
+            # In a sweep's mirror on W&B, `group` names the sweep and `recipe` the variant.
+            chosen = [column for column in chosen if column in ("group", "recipe")]
         chosen = [column for column in chosen if not _follows_x(cells[column], rows, x)]
         chosen.sort(key=lambda column: plain(column) != "group")
         for column in [column for column in chosen if _names_a_scale(cells[column], rows)]:

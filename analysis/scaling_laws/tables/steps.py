@@ -79,8 +79,9 @@ def join_logs(rows: pd.DataFrame, x: str | None) -> tuple[pd.DataFrame, bool]:
     if "step" not in rows or not progress:
         return rows, False
     scored, step = rows["loss"].notna(), rows["step"]
+    split = scored & rows[progress].isna().all(axis=1)
     if rows["run"].is_unique:
-        if not rows.loc[scored, progress].isna().all(axis=1).mean() >= 0.5:
+        if not split[scored].mean() >= 0.5:
             return rows, False
         # The logs of nameless runs stand one after another.
         rows = rows.assign(run=rows["run"].groupby((step.diff() < 0).cumsum()).transform("first"))
@@ -88,8 +89,9 @@ def join_logs(rows: pd.DataFrame, x: str | None) -> tuple[pd.DataFrame, bool]:
     keys = [name for name in ("seed", *SIZES) if name in rows]
     rows[keys] = rows[keys].groupby(rows["run"]).ffill().groupby(rows["run"]).bfill()
     run = rows.groupby(["run", *keys], dropna=False).ngroup()
-    is_log = step.groupby(run).transform("nunique") >= 3
-    before = rows.loc[scored, progress]
+    points = step.groupby(run).transform("nunique")
+    is_log = (points > 1) | split.groupby(run).transform("any")
+    before = rows.loc[scored, progress[0]]
     for name in rows.select_dtypes("number").columns.difference(["loss", "step", *progress]):
         rows[name] = rows[name].fillna(rows[name].groupby(run).transform("max").where(is_log))
     if "lr" in rows:
@@ -106,7 +108,7 @@ def join_logs(rows: pd.DataFrame, x: str | None) -> tuple[pd.DataFrame, bool]:
         if name in ("tokens", "flops"):
             # An amount that stands still while the run advances is that of its end.
             last = axis.where(values.notna()).groupby(run).transform("max")
-            values = values.mask(constant & is_log & one_batch & (axis < last))
+            values = values.mask(constant & (points > 2) & one_batch & (axis < last))
             blank = (is_log & values.isna() & scored).groupby(run).transform("any")
         else:
             values = values.fillna(values.groupby(run).transform("max").where(constant))
@@ -121,7 +123,7 @@ def join_logs(rows: pd.DataFrame, x: str | None) -> tuple[pd.DataFrame, bool]:
     lacks_final = ~(step.where(scored).groupby(run).transform("max") >= NEAR_THE_END * end)
     is_last = (step == end) & ~pd.concat([run, step], axis=1).duplicated(keep="last")
     kept = scored | ~is_log | (lacks_final & is_last)
-    return rows[kept], not before.equals(rows.loc[scored, progress])
+    return rows[kept], not before.equals(rows.loc[scored, progress[0]])
 
 
 def _along(axis: Array, values: Array) -> Array:

@@ -14,12 +14,13 @@ from scaling_laws.tables.amounts import COUNTS, at_own_cost, choose_count, compl
 from scaling_laws.tables.chart_export import is_chart_export, unpivot
 from scaling_laws.tables.columns import SCALES
 from scaling_laws.tables.conditions import matching
-from scaling_laws.tables.files import numbered, read_cells, with_distinct_names
+from scaling_laws.tables.files import limit_cells, numbered, read_cells, with_distinct_names
 from scaling_laws.tables.groups import group_labels, grouping_columns, without_setting
+from scaling_laws.tables.logs.folder import is_log, read_logs
 from scaling_laws.tables.numbers import flags, numbers, table_mark, texts
 from scaling_laws.tables.options import TableOptions
 from scaling_laws.tables.sizes import with_sizes
-from scaling_laws.tables.states import read_states
+from scaling_laws.tables.states import NEAR_THE_END, read_states
 from scaling_laws.tables.steps import UnclearBatch, join_logs, product_of, token_factors
 
 TableSource = str | Path | pd.DataFrame
@@ -43,9 +44,11 @@ class Table:
 
 
 def read_table(source: TableSource, options: TableOptions | None = None) -> Table:
-    """Reads a file, a DataFrame or `wandb:ENTITY/PROJECT`."""
+    """Reads a file, a folder of logs, a DataFrame or `wandb:ENTITY/PROJECT`."""
     options = options or TableOptions()
     if isinstance(source, pd.DataFrame):
+        with errors_in("the DataFrame"):
+            limit_cells(*source.shape)
         return _standardise(numbered(source), options)
     with errors_in(source):
         if str(source).startswith("wandb:"):
@@ -55,7 +58,21 @@ def read_table(source: TableSource, options: TableOptions | None = None) -> Tabl
             table = _standardise(project.summaries(), options)
             rows, curves = project.with_history(table.rows, table.loss_name, options)
             return replace(table, rows=rows, curves=curves)
-        return _standardise(read_cells(user_path(source), options), options)
+        if is_log(path := user_path(source)):
+            return _from_logs(path, options)
+        return _standardise(read_cells(path, options), options)
+
+
+def _from_logs(path: Path, options: TableOptions) -> Table:
+    cells, loss_column, notes = read_logs(path, options)
+    table = _standardise(cells, replace(options, loss_column=loss_column))
+    rows = table.rows
+    # One run alone has only its checkpoints to be fitted by.
+    if rows["run"].nunique() > 1:
+        end = rows["run"].map(cells["step"].groupby(cells["run"]).max())
+        is_last = ~rows["run"].duplicated(keep="last")
+        rows = rows.assign(final=is_last & (rows["step"] >= NEAR_THE_END * end))
+    return replace(table, rows=rows, notes=(*notes, *table.notes))
 
 
 def read_points(source: TableSource, options: TableOptions, cost: Cost) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from scaling_base.errors import UserError, require
 from scaling_laws.tables import columns as names
+from scaling_laws.tables.files import flat
 from scaling_laws.tables.options import TableOptions
 from scaling_laws.tables.states import NEAR_THE_END
 
@@ -66,21 +67,22 @@ def _reading() -> Iterator[None]:
 
 
 def _record(name: str, run: Any) -> dict[str, Any]:
-    config, summary = _flat(run.config), _flat(run.summary_metrics)
+    config, summary = _scalars(run.config), _scalars(run.summary_metrics)
     # A summary holds what was really consumed, but only the last value of a decaying rate.
     rates = {key: config[key] for key in names.candidates(list(config), "lr")}
     state = "diverged" if summary.get("state") == "diverged" else run.state
     return config | summary | rates | {"run": name, "state": state, "group": run.group or ""}
 
 
-def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, dict) and not key.startswith("_") and "_type" not in value:
-            flat |= _flat(value, f"{prefix}{key}.")
-        elif not key.startswith("_") and not isinstance(value, dict | list):
-            flat[prefix + key] = value
-    return flat
+def _scalars(values: dict[str, Any]) -> dict[str, Any]:
+    """Without W&B's own keys, lists, and media such as histograms."""
+    found = flat({key: value for key, value in values.items() if not key.startswith("_")})
+    media = tuple(key.removesuffix("_type") for key in found if key.endswith("._type"))
+    return {
+        key: value
+        for key, value in found.items()
+        if not key.startswith(media) and not isinstance(value, list)
+    }
 
 
 def _curve(

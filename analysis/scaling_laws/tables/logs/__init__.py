@@ -1,0 +1,1 @@
+"""Trainers' logs as they are: transformers, Lightning and TensorBoard."""
