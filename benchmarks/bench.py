@@ -51,7 +51,8 @@ class Bench:
             tokens[: scored + 1].tofile(folder / "val.bin")
             tokens[scored + 1 :].tofile(folder / "train.bin")
         vocabulary = self.pick(GPT2_VOCABULARY, 601)
-        return {"path": str(folder), "vocab_size": vocabulary, "max_epochs": 10_000}
+        only_timed = {"max_epochs": 10_000, "max_overlap": 1}
+        return {"path": str(folder), "vocab_size": vocabulary} | only_timed
 
     def sweep(self, **keys: Any) -> Path:
         """A sweep file. Its folder will be beside it."""

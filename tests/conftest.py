@@ -77,7 +77,8 @@ def pair_set(tmp_path_factory, sentence_pairs):
     folder = tmp_path_factory.mktemp("pairs")
     for name, sentences in zip(("en", "de"), zip(*sentence_pairs, strict=True), strict=True):
         (folder / name).write_text("\n".join(sentences), encoding="utf-8")
-    prepare_data([folder / "en", folder / "de"], folder / "set", vocab=300, pairs=True)
+    sides = [folder / "en", folder / "de"]
+    prepare_data(sides, folder / "set", vocab=300, pairs=True, keep_near_copies=True)
     return folder / "set"
 
 

@@ -12,7 +12,7 @@ def data(
         list[str],
         typer.Argument(
             metavar="SOURCE...",
-            help="Folders; text, JSON Lines or Parquet files; hf:OWNER/NAME:CONFIG:SPLIT; "
+            help="Folders; text, JSON, Parquet or Arrow files; hf:OWNER/NAME:CONFIG:SPLIT; "
             "or builtin:python.",
         ),
     ],
@@ -36,6 +36,13 @@ def data(
         list[str] | None,
         typer.Option(metavar="NAME", help="The field of records, if not text. Twice for pairs."),
     ] = None,
+    keep_near_copies: Annotated[
+        bool,
+        typer.Option(
+            "--keep-near-copies",
+            help="Remove only exact copies of validation documents, as templated text may need.",
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Turn text into a token set. The same command resumes if it is interrupted."""
@@ -49,6 +56,7 @@ def data(
         validation=validation or (),
         pairs=pairs,
         fields=field or (),
+        keep_near_copies=keep_near_copies,
         report=note,
     )
     if as_json:
@@ -61,4 +69,9 @@ def data(
     )
     if made.duplicates_removed:
         typer.echo(f"Copies of validation text kept out of training: {made.duplicates_removed:,}")
+    if made.characters_removed:
+        typer.echo(
+            f"Near copies kept out of training: {made.near_copies_removed:,} whole documents and "
+            f"{made.passages_removed:,} passages, of {made.characters_removed:,} characters in all"
+        )
     typer.echo(f"Name it in a sweep file as data: {out}")

@@ -112,6 +112,7 @@ def _totals(estimate: "Estimate") -> str:
         totals["disk_bytes"] and f"up to {format_bytes(totals['disk_bytes'])} of disk",
         estimate.plan.outlook.describe(),
         totals["before_data"] and "The data does not exist yet, so this rests on expected_data.",
+        *estimate.warnings,
     ]
     if embedded := {run.row.params for run in estimate.plan.runs if share_in_blocks(run) < 0.5}:
         lines.append(

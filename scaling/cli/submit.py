@@ -31,6 +31,8 @@ def submit(
     report = dataclasses.asdict(done)
     if done.scripts and not as_json:
         typer.echo("\n".join(done.scripts))
+    for warning in done.warnings:
+        note(warning)
     verb = "would submit" if dry_run else "submitted"
     scored = f", and {len(done.to_score)} for scoring only," if done.to_score else ""
     note(

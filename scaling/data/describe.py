@@ -5,7 +5,7 @@ from typing import Any
 from scaling.data.examples import Pairs, Windows, tokens_in, training_mixture
 from scaling.data.objectives import TEXT_OBJECTIVES
 from scaling.data.tokens.corpus import Corpus, Split, open_corpus
-from scaling.spec.data import DataSettings, DataSpec, Objective
+from scaling.spec.data import DataSettings, DataSpec, Objective, is_hub_name
 from scaling.spec.record import digest
 from scaling_base.errors import UserError, suggest
 
@@ -27,6 +27,8 @@ def describe_data(
     corpus = open_corpus(settings)
     objective = _choose_objective(corpus, family, objective)
     vocabulary = corpus.vocabulary
+    if is_hub_name(settings.tokenizer):  # Workers read the file that was fetched here.
+        settings = settings.model_copy(update={"tokenizer": vocabulary.path})
     sources: list[Windows] | list[Pairs]
     if corpus.is_pairs:
         pairs = Pairs(corpus.train[0], context)

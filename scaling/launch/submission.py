@@ -42,6 +42,7 @@ class Submission:
     jobs: int = 0
     scripts: list[str] = field(default_factory=list)
     """In a dry run on a cluster, the batch scripts."""
+    warnings: tuple[str, ...] = ()
 
 
 def submit(
@@ -83,6 +84,7 @@ class _Submitter:
         if self.profile:
             self.backend = SlurmBackend(folder, self.profile)
         self.result = Submission(folder.path, [run.name for run in estimate.plan.runs])
+        self.result.warnings = estimate.warnings
         self.assigned: set[str] = set()
         """The runs of the tasks that this submission makes."""
         self._write_tasks()

@@ -1,9 +1,10 @@
 """What a run reads: the data as a user names it, and as planning resolves it."""
 
+import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from scaling.spec.record import Count, Quantity, Record
 from scaling_base.files import user_path
@@ -11,6 +12,11 @@ from scaling_base.files import user_path
 Objective = Literal["next-token", "span-corruption", "prefix-lm", "translation", "masked-lm"]
 
 EPOCHS_WHEN_REPEATING = 10_000
+
+
+def is_hub_name(name: Path | None) -> bool:
+    """Whether it has the form of `gpt2` or `openai-community/gpt2`."""
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.json)", str(name or "")))
 
 
 class MixturePart(Record):
@@ -42,11 +48,15 @@ class DataSettings(Record):
     """Score on only the first so many validation tokens."""
     hold_out: bool = True
     """For token files that come with no validation files: keep their ends out of training."""
+    trim: bool = True
+    """For token files: keep the padding at their ends, and files named `eval`, out of training."""
+    max_overlap: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of a validation set that planning may find in training without refusing it."""
     tokenizer: Path | None = None
-    """For token files from other tools: the `tokenizer.json` that made them."""
+    """For token files from other tools: the `tokenizer.json` that made them, or a hub model."""
     vocab_size: Count | None = None
     """For token files from other tools: their vocabulary, where there is no `tokenizer`."""
-    dtype: Literal["uint16", "uint32"] | None = None
+    dtype: Literal["uint8", "uint16", "int16", "uint32", "int32", "uint64", "int64"] | None = None
     """For token files with no header: their width, if not the narrowest that fits."""
 
     @model_validator(mode="before")
@@ -88,7 +98,7 @@ class DataSettings(Record):
         )
 
     def relative_to(self, folder: Path) -> "DataSettings":
-        """The same settings with every path made absolute."""
+        """The same settings with every path made absolute. A hub model's name stays as it is."""
 
         def absolute(path: Path | None) -> Path | None:
             return path and (folder / user_path(path)).resolve()
@@ -96,10 +106,13 @@ class DataSettings(Record):
         def moved(entries: tuple[MixturePart | NamedValidation, ...]) -> tuple[Record, ...]:
             return tuple(each.model_copy(update={"path": absolute(each.path)}) for each in entries)
 
+        tokenizer = absolute(self.tokenizer)
+        if tokenizer and not tokenizer.exists() and is_hub_name(self.tokenizer):
+            tokenizer = self.tokenizer
         return self.model_copy(
             update={
                 "path": absolute(self.path),
-                "tokenizer": absolute(self.tokenizer),
+                "tokenizer": tokenizer,
                 "mixture": moved(self.mixture),
                 "validation": moved(self.validation),
             }

@@ -2,10 +2,22 @@ import json
 
 import numpy as np
 import pytest
+from tokenizers import Tokenizer
 
 from scaling.data.describe import describe_data
 from scaling.data.prepare import prepare_data, standard_library_files
 from scaling.spec.data import DataSettings
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 1234\n" % (
+    b"0" * 64
+)
+
+
+def decoded(folder, split):
+    """A split's documents, by the tokenizers library alone."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ids = np.fromfile(folder / f"{split}.bin", "<u2").tolist()
+    return tokenizer.decode(ids, skip_special_tokens=False).split("<|endoftext|>")
 
 
 @pytest.fixture(scope="session")

@@ -116,7 +116,7 @@ def test_mistakes_name_their_field(describe, text_set, pair_set, other_tokenizer
         ("train.bin", lambda old: old[:9000] + b"\0\2" + old[9002:], "token id 512, beyond"),
         ("validation.bin", lambda old: old * 2, "another width"),
         ("tokenset.json", lambda old: old[:50], "damaged"),
-        ("tokenset.json", lambda _: json.dumps({"version": 2}).encode(), "version 2.*upgrade"),
+        ("tokenset.json", lambda _: json.dumps({"version": 3}).encode(), "version 3.*upgrade"),
         ("tokenizer.json", lambda _: b"{}", "not a tokenizer.json"),
     ],
 )

@@ -1,12 +1,18 @@
+import gzip
+import inspect
 import pickle
+import shutil
 import struct
 
 import numpy as np
 import pytest
 
 from scaling.data.batches import training_batches, validation_sets
+from scaling.data.describe import describe_data
 from scaling.data.tokens import shards
+from scaling.spec.data import DataSettings
 from scaling_base.errors import UserError
+from tests.data.conftest import LFS_POINTER
 
 IDS = np.arange(10, 8010)
 
@@ -114,7 +120,7 @@ def test_a_tokenizer_gives_the_vocabulary_and_the_bytes(tmp_path, describe, text
         (lambda stem, ids: megatron(stem, -ids, 4, "<i4"), {"vocab_size": 9000}, "token id -"),
         (lambda *at: megatron(*at, code=7), {"vocab_size": 9000}, "integer tokens"),
         (megatron, {}, "does not say what its vocabulary is"),
-        (lambda stem, ids: bare(stem, ids[:0]), {}, "truncated"),
+        (lambda stem, ids: bare(stem, ids[:0]), {}, "train.bin is empty"),
     ],
 )
 def test_wrong_files_are_refused(tmp_path, describe, write, settings, message):
@@ -140,3 +146,93 @@ def test_a_trillion_tokens_in_more_shards_than_may_be_open(tmp_path, describe):
     assert spec.epoch_tokens == pytest.approx(1e12, rel=1e-5)
     last = training_batches(spec, 1 << 20, 0).at(spec.max_tokens // (1 << 20) - 1)
     assert last.rows(0, last.examples).inputs.shape == (1024, 1024)
+
+
+RANDOM = np.random.default_rng(0).integers(1, 512, 60_000)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32", "int64"])
+@pytest.mark.parametrize("vocab", [3, 65, 512, 50_257, 128_256])
+def test_bare_ids_are_read_at_their_own_width_or_not_at_all(tmp_path, describe, dtype, vocab):
+    ids = np.random.default_rng(0).integers(min(vocab, np.iinfo(dtype).max + 1), size=4001)
+    bare(tmp_path / "train", ids, dtype)
+    bare(tmp_path / "val", ids[:800], dtype)
+    right = [sorted(ids[1:].tolist()), sorted(ids[1:800].tolist())]
+    assert targets(describe(tmp_path, dtype=dtype, vocab_size=vocab)) == right
+    for wrong in {"uint8", "uint16", "int32", "int64"} - {dtype}:
+        if not (dtype == "uint16" and wrong == "uint8" and vocab > 512):
+            with pytest.raises(UserError, match=r"wrong width|beyond the vocabulary|another width"):
+                describe(tmp_path, dtype=wrong, vocab_size=min(vocab, 50_257))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (RANDOM.astype("<i8").tobytes(), "set dtype: int64"),
+        (np.r_[np.zeros(9000, int), RANDOM].astype("<i4").tobytes(), "set dtype: uint32"),
+        ((RANDOM % 256).astype("<f4").tobytes(), "wrong width"),
+        ((RANDOM % 65).astype("u1").tobytes(), "dtype: uint8"),
+        (inspect.getsource(pickle).encode(), "if it is text"),
+        (LFS_POINTER, "Git LFS pointer"),
+        (b"LITPKDS" + struct.pack("<QBQ", 1, 8, 512) + IDS[:512].astype("<u2").tobytes(), "litgpt"),
+        (gzip.compress(IDS.tobytes(), mtime=0), "compressed"),
+        (pickle.dumps(IDS, protocol=4), "a pickle"),
+        (b"<!DOCTYPE html><title>Not found</title>.", "failed download"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_things_named_bin_are_refused_by_name(tmp_path, describe, content, message):
+    (tmp_path / "train.bin").write_bytes(content)
+    with pytest.raises(UserError, match=rf"train\.bin.*{message}"):
+        describe(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["<u2", "<u4"])
+@pytest.mark.parametrize("kept", [("index",), ("metadata",), ("index", "metadata")])
+def test_datatrove_gives_its_width(tmp_path, describe, dtype, kept):
+    bare(tmp_path / "00000_shuffled", IDS, dtype, ".ds")
+    beside = {
+        "index": np.array([3000, 8000], "<u8").tobytes(),
+        "metadata": f"gpt2|{dtype[-1]}\n8000\n8.00 kT".encode(),
+    }
+    for name in kept:
+        (tmp_path / f"00000_shuffled.ds.{name}").write_bytes(beside[name])
+    settings = {} if "metadata" in kept else {"vocab_size": 50_257}
+    spec = describe(tmp_path, **settings)
+    assert (spec.vocab_size, targets(spec)[1]) == (50_257, IDS[-399:].tolist())
+    bare(tmp_path / "00000_shuffled", IDS[:-8], dtype, ".ds")
+    with pytest.raises(UserError, match="truncated"):
+        describe(tmp_path, **settings)
+
+
+def test_a_folder_from_save_to_disk_is_read_in_place(tmp_path, describe):
+    datasets = pytest.importorskip("datasets")
+    parts = {"train": IDS[:6401], "validation": IDS[6401:7000], "test": IDS[7000:]}
+    splits = {
+        name: datasets.Dataset.from_dict({"input_ids": np.array_split(ids, len(ids) // 3)})
+        for name, ids in parts.items()
+    }
+    datasets.DatasetDict(splits).save_to_disk(tmp_path)
+    datasets.load_from_disk(tmp_path).map(lambda row: row)
+    spec = describe(tmp_path, vocab_size=9000)
+    assert targets(spec) == [IDS[1:6401].tolist(), IDS[6402:7000].tolist()]
+
+
+def test_a_hub_tokenizer_is_fetched_once_and_workers_get_its_file(tmp_path, text_set, monkeypatch):
+    repository = tmp_path / "hub/models--gpt2"
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs/main").write_text(commit := "0" * 40)
+    shutil.copytree(text_set, repository / "snapshots" / commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    bare(tmp_path / "train", RANDOM)
+
+    def described(tokenizer):
+        settings = DataSettings(path="train.bin", tokenizer=tokenizer).relative_to(tmp_path)
+        return describe_data(settings, "decoder", None, 16)
+
+    spec = described("gpt2")
+    assert spec.vocab_size == 512
+    assert spec.settings.tokenizer == repository / "snapshots" / commit / "tokenizer.json"
+    with pytest.raises(UserError, match="nobody/nothing is no file, and the Hugging Face hub"):
+        described("nobody/nothing")

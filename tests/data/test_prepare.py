@@ -1,26 +1,26 @@
 import gzip
 import json
+import shutil
 import subprocess
 import sys
 from collections import Counter
 
 import numpy as np
 import pyarrow
+import pyarrow.feather
 import pyarrow.parquet
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from scaling.data import prepare
-from scaling.data.prepare import holdout, prepare_data, standard_library_files
+from scaling.data.prepare import formats, holdout, prepare_data, progress, standard_library_files
 from scaling.data.prepare.formats import Piece
+from scaling.spec.record import digest
 from scaling_base.errors import UserError
+from tests.conftest import ROOT
+from tests.data.conftest import LFS_POINTER, decoded
 
-
-def decoded(folder, split):
-    """A split's documents, by the tokenizers library alone."""
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    ids = np.fromfile(folder / f"{split}.bin", "<u2").tolist()
-    return tokenizer.decode(ids, skip_special_tokens=False).split("<|endoftext|>")
+EXACT = {"keep_near_copies": True}
 
 
 def contents(folder):
@@ -28,8 +28,9 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in files}
 
 
-def test_every_document_is_in_training_or_else_gives_validation_text(text_set, documents):
-    train = decoded(text_set, "train")[:-1]
+def test_every_document_is_in_training_or_else_gives_validation_text(tmp_path, text_set, documents):
+    prepare_data(text_set.parent / "documents.jsonl", tmp_path, None, text_set, **EXACT)
+    train = decoded(tmp_path, "train")[:-1]
     held = set(documents) - set(train)
     assert train == [document for document in documents if document not in held]
     assert 15 <= len(held) <= 30
@@ -44,7 +45,7 @@ def test_copies_of_validation_documents_are_dropped_and_other_copies_stay(
     tmp_path, documents, text_set, write_jsonl
 ):
     source = write_jsonl(tmp_path / "thrice.jsonl", documents * 3)
-    made = prepare_data(source, tmp_path / "set", tokenizer=text_set)
+    made = prepare_data(source, tmp_path / "set", tokenizer=text_set, **EXACT)
     train = Counter(decoded(tmp_path / "set", "train")[:-1])
     assert set(train.values()) == {3}
     assert len(documents) - len(train) == made.validation_documents == made.duplicates_removed / 2
@@ -55,25 +56,23 @@ def test_given_validation_is_kept_whole_and_out_of_training(
 ):
     source = write_jsonl(tmp_path / "all.jsonl", documents)
     given = write_jsonl(tmp_path / "val.jsonl", [text.strip() for text in documents[:5]])
-    made = prepare_data(source, tmp_path / "set", tokenizer=text_set, validation=[given])
+    made = prepare_data(source, tmp_path / "set", tokenizer=text_set, validation=given, **EXACT)
     assert decoded(tmp_path / "set", "train")[:-1] == documents[5:]
     assert decoded(tmp_path / "set", "validation")[1:-1] == [d.strip() for d in documents[:5]]
     assert made.duplicates_removed == 5
 
 
 def test_holding_out_keeps_a_bounded_amount_and_ignores_the_order(monkeypatch):
-    monkeypatch.setattr(holdout, "_MAX_CHARS", 5000)
+    monkeypatch.setattr(holdout, "MAX_CHARS", 5000)
     pieces = [Piece((f"document {n:05}",)) for n in range(10_000)]
     chosen = []
     for stream in (pieces * 2, pieces[::-1] * 2):
-        split, train = holdout.Holdout(trim_at_chars=10_000), []
+        split = holdout.Holdout(trim_at_chars=10_000)
         for piece in stream:
-            train += split.offer(piece)
+            split.offer(piece)
             assert len(split.candidates) * piece.size < 10_100
-        last, validation, dropped = split.finish()
-        assert Counter(train + last + validation * 2) == Counter(stream)
-        assert dropped == len(validation) > 256
-        chosen.append(validation)
+        chosen.append(split.finish())
+    assert len(set(chosen[0])) == len(chosen[0]) > 256
     assert chosen[0] == chosen[1]
 
 
@@ -119,6 +118,21 @@ def write_as(form, folder, documents):
         )
     elif form.endswith("zst"):
         path.write_bytes(pyarrow.compress(lines.encode(), "zstd", asbytes=True))
+    elif form in ("array.json", "indented.json", "wrapped.json"):
+        records = [{"score": 0.5, "text": text} for text in documents]
+        content = {"version": 1, "data": records} if form == "wrapped.json" else records
+        indent = None if form == "array.json" else 2
+        path.write_text(json.dumps(content, indent=indent), encoding="utf-8-sig", newline="\r\n")
+        (folder / "labels.json").write_text('["spam", "ham"]')
+    elif form == "strings.json":
+        path.write_text(json.dumps(documents))
+        return path
+    elif form == "a.arrow":
+        pyarrow.feather.write_feather(pyarrow.table({"text": documents}), path)
+    elif form == "save_to_disk":
+        datasets = pytest.importorskip("datasets")
+        datasets.Dataset.from_dict({"text": documents}).save_to_disk(path, num_shards=3)
+        datasets.load_from_disk(path).map(lambda row: {"text": row["text"].upper()})
     elif form.endswith("parquet"):
         table = pyarrow.table({"text": [*documents, None, ""]})
         pyarrow.parquet.write_table(table, path, row_group_size=64)
@@ -127,7 +141,13 @@ def write_as(form, folder, documents):
     return folder
 
 
-@pytest.mark.parametrize("form", ["folder", "a.json.gz", "a.jsonl.zst", "a.parquet", "A.JSON"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("folder", "a.json.gz", "a.jsonl.zst", "a.parquet", "A.JSON", "a.arrow", "save_to_disk"),
+        *("array.json", "indented.json", "wrapped.json", "strings.json"),
+    ],
+)
 def test_every_format_gives_the_same_tokens(tmp_path, documents, text_set, form):
     prepare_data(write_as(form, tmp_path, documents), tmp_path / "set", tokenizer=text_set)
     assert contents(tmp_path / "set") == contents(text_set)
@@ -151,7 +171,7 @@ def test_pairs_in_records_equal_aligned_files(tmp_path, sentence_pairs, pair_set
     records = (json.dumps({"translation": {"de": de, "en": en}}) for en, de in sentence_pairs)
     (tmp_path / "pairs.jsonl").write_text("\n".join(records))
     fields = ["translation.en", "translation.de"]
-    prepare_data(tmp_path / "pairs.jsonl", tmp_path / "set", vocab=300, fields=fields)
+    prepare_data(tmp_path / "pairs.jsonl", tmp_path / "set", vocab=300, fields=fields, **EXACT)
     assert contents(tmp_path / "set") == contents(pair_set)
 
 
@@ -173,43 +193,46 @@ def test_a_wide_tokenizer_that_truncates_and_has_no_end_token(tmp_path, write_js
     assert describe(tmp_path / "set").vocab_size == 70_001
 
 
-@pytest.mark.parametrize("kind", ["text", "pairs"])
+@pytest.mark.parametrize(
+    ("kind", "stage"), [("text", "choosing"), ("text", "tokenising"), ("pairs", "tokenising")]
+)
 def test_an_interrupted_run_resumes_to_the_same_bytes(
-    tmp_path, monkeypatch, text_set, pair_set, describe, kind
+    tmp_path, monkeypatch, documents, write_jsonl, text_set, pair_set, describe, kind, stage
 ):
-    monkeypatch.setattr(prepare, "FIRST_SAVE_SECONDS", 0)
-    names = ["documents.jsonl"] if kind == "text" else ["en", "de"]
-    made = text_set if kind == "text" else pair_set
-    options = {"tokenizer": made, "pairs": kind == "pairs"}
-    sources = [made.parent / name for name in names]
-    if kind == "pairs":  # With given validation text, tokens are written from the start.
+    monkeypatch.setattr(progress, "FIRST_SAVE_SECONDS", 0)
+    monkeypatch.setattr(formats, "BATCH_CHARS", 3000)
+    if kind == "pairs":
         (tmp_path / "en").write_text("one")
         (tmp_path / "de").write_text("eins")
-        options["validation"] = [tmp_path / "en", tmp_path / "de"]
+        sources = [pair_set.parent / "en", pair_set.parent / "de"]
+        validation = [tmp_path / "en", tmp_path / "de"]
+        options = {"tokenizer": pair_set, "pairs": True, "validation": validation}
     else:
-        monkeypatch.setattr(holdout, "_MAX_CHARS", 20_000)
-        monkeypatch.setattr(holdout, "_MIN_DOCUMENTS", 4)
-        monkeypatch.setattr(prepare, "Holdout", lambda: holdout.Holdout(trim_at_chars=30_000))
+        texts = [copy for text in documents[:60] for copy in (text, f"Mirror: {text}")]
+        sources = [write_jsonl(tmp_path / f"{n}.jsonl", texts[n::3]) for n in range(3)]
+        options = {"tokenizer": text_set}
     messages, out = [], tmp_path / "set"
 
     def interrupt(message):
         messages.append(message)
-        if len(messages) == 100:
+        if sum(each.startswith(stage) for each in messages) == 10:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         prepare_data(sources, out, report=interrupt, **options)
-    assert (out / "train.bin").stat().st_size > 0
-    with (out / "train.bin").open("ab") as file:
-        file.write(b"half a write")
     with pytest.raises(UserError, match="unfinished; run the same"):
         describe(out)
-    with pytest.raises(UserError, match="other text or options"):
-        prepare_data(sources, out, vocab=300, pairs=kind == "pairs")
+    if stage == "tokenising":
+        with (out / "train.bin").open("ab") as file:
+            assert file.tell() > 0
+            file.write(b"half a write")
+        with pytest.raises(UserError, match="other text or options"):
+            prepare_data(sources, out, vocab=300, pairs=kind == "pairs")
 
-    monkeypatch.setattr(prepare, "FIRST_SAVE_SECONDS", 60)
+    messages.clear()
+    monkeypatch.setattr(progress, "FIRST_SAVE_SECONDS", 60)
     resumed = prepare_data(sources, out, report=messages.append, **options)
-    assert messages[100].startswith("resuming after")
+    assert messages[0].startswith("resuming after")
     assert resumed == prepare_data(sources, tmp_path / "whole/set", **options)
     assert contents(out) == contents(tmp_path / "whole/set")
 
@@ -238,8 +261,13 @@ def test_a_second_writer_is_refused(tmp_path, text_set):
         ({"a.jsonl": b'{"text": "a"}\n{"text": '}, {}, r"a.jsonl, line 2 is not JSON"),
         ({"a.jsonl": b'{"Text": "a"}'}, {}, r"line 1: no field 'text'.*--field.*Text"),
         ({"a.jsonl": b'{"text": 3}'}, {}, "holds int, not text"),
-        ({"a.jsonl": b"[" * 100_000}, {}, "line 1 is not JSON"),
-        ({"a.json": b'[{"text": "a"}]'}, {}, "found list"),
+        ({"a.jsonl": b"[" * 100_000}, {}, "is not JSON"),
+        ({"a.json": b'[{"text": "a"}, {"te'}, {}, "a.json is not JSON after 1 records"),
+        ({"a.json": b'[["a"]]'}, {}, "record 1: found list"),
+        ({"a.jsonl": b'{"input_ids": [1]}'}, {}, "but token ids"),
+        ({"a.parquet": b""}, {}, "a.parquet is empty"),
+        ({"a.arrow": b"ARROW1"}, {}, "cannot be read as Arrow"),
+        *(({name: LFS_POINTER}, {}, "Git LFS pointer") for name in ("a.txt", "a.json.gz")),
         ({"a.txt": "größe".encode("latin-1")}, {}, "a.txt is not UTF-8"),
         ({"a.txt": b" \n"}, {}, "no text"),
         ({"a.txt": b"Too short."}, {}, "no text is left to train on"),
@@ -282,6 +310,31 @@ def test_a_fault_that_the_tokenizers_sample_meets_first_is_named(
     with pytest.raises(UserError, match="line 401 is not JSON"):
         prepare_data(tmp_path / "a.jsonl", tmp_path / "set")
     assert not (tmp_path / "set").exists()
+
+
+def test_what_the_first_version_made_or_began_is_recognised(tmp_path, text_set):
+    """Its digests are spelled out as it computed them, over every file of the folder."""
+    files = [tmp_path / "in" / name for name in ("README.md", "test.txt", "train.txt")]
+    files[0].parent.mkdir()
+    for file in files:
+        file.write_text("".join(f"{file.name} {number}\n" for number in range(2000)))
+    command = digest([[300, None, False, ["text"], digest([])], list(map(str, files))])
+    stamps = [[str(file), file.stat().st_size, [file.stat().st_mtime_ns]] for file in files]
+    out = shutil.copytree(ROOT / "tests/stored/tokens", tmp_path / "set")
+    manifest = json.loads((out / "tokenset.json").read_text())
+    manifest["request"] = digest([command, digest(stamps)])
+    (out / "tokenset.json").write_text(json.dumps(manifest))
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    assert prepare_data(tmp_path / "in", out, 300).train_tokens == manifest["train_tokens"]
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+    (out / "tokenset.json").unlink()
+    (out / "unfinished.json").write_text(json.dumps({"version": 1, "request": command}))
+    with pytest.raises(UserError, match="other text or options"):
+        prepare_data(tmp_path / "in", out, 301)
+    prepare_data(tmp_path / "in", out, 300)
+    prepare_data(tmp_path / "in", tmp_path / "afresh", 300)
+    assert contents(out) == contents(tmp_path / "afresh")
 
 
 def test_the_standard_library_comes_without_its_tests():

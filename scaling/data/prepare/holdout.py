@@ -1,7 +1,7 @@
-"""Chooses validation documents in one pass over a stream, and keeps their copies out of it.
+"""Chooses validation documents in one pass over a stream, in bounded memory.
 
-The documents with the smallest hashes of their text are held out. The bar only falls, so a
-document that went to training can never have a copy in validation.
+The documents with the smallest hashes of their text are held out, so the choice does not depend
+on their order.
 """
 
 import hashlib
@@ -15,7 +15,8 @@ from scaling.data.prepare.formats import Piece
 LONGEST_DOCUMENT = 1 << 20
 SIZE_OF_LARGE_CORPUS = 16 * LONGEST_DOCUMENT
 """Beyond this, the size of a corpus makes no difference to `passages`."""
-_MIN_CHARS, _MAX_CHARS = 1 << 16, 1 << 23
+_MIN_CHARS, MAX_CHARS = 1 << 16, 1 << 23
+CORPUS_PER_VALIDATION = 200
 _MIN_DOCUMENTS = 256
 
 
@@ -52,61 +53,45 @@ def text_hash(piece: Piece) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], "big")
 
 
-class Held(BaseModel):
-    piece: Piece
-    arrival: int
-    copies: int = 1
-
-
 class Holdout(BaseModel):
-    """The candidates so far. It is saved with an unfinished token set."""
+    """The candidates so far, by their hashes. It is saved with an unfinished token set."""
 
-    candidates: dict[int, Held] = {}
+    candidates: dict[int, Piece] = {}
     bar: int = 1 << 64
     seen_chars: int = 0
     seen_pieces: int = 0
     held_chars: int = 0
-    trim_at_chars: int = _MAX_CHARS * 5 // 4
+    trim_at_chars: int = MAX_CHARS * 5 // 4
 
-    def offer(self, piece: Piece) -> list[Piece]:
-        """Take one piece, and return those that are now certain to be training text."""
+    def offer(self, piece: Piece) -> None:
         self.seen_chars += piece.size
         self.seen_pieces += 1
         hashed = text_hash(piece)
-        if hashed > self.bar:
-            return [piece]
-        if held := self.candidates.get(hashed):
-            held.copies += 1
-            return []
-        self.candidates[hashed] = Held(piece=piece, arrival=self.seen_pieces)
+        if hashed > self.bar or hashed in self.candidates:
+            return
+        self.candidates[hashed] = piece
         self.held_chars += piece.size
-        if self.held_chars < self.trim_at_chars:
-            return []
-        released = self._trim(_MAX_CHARS, _MIN_DOCUMENTS)
-        self.trim_at_chars = self.held_chars * 5 // 4
-        return released
+        if self.held_chars >= self.trim_at_chars:
+            self._trim(MAX_CHARS, _MIN_DOCUMENTS)
+            self.trim_at_chars = self.held_chars * 5 // 4
 
-    def finish(self) -> tuple[list[Piece], list[Piece], int]:
-        """The last training text, the validation text, and how many copies of it were dropped."""
-        wanted = min(max(self.seen_chars // 200, _MIN_CHARS), self.seen_chars // 20, _MAX_CHARS)
-        released = self._trim(wanted, min(_MIN_DOCUMENTS, self.seen_pieces // 20))
-        held = {hashed: self.candidates[hashed].piece for hashed in sorted(self.candidates)}
-        length = _excerpt_length([piece.size for piece in held.values()], wanted)
-        validation = [_excerpt(piece, length, hashed) for hashed, piece in held.items()]
-        return released, validation, sum(each.copies - 1 for each in self.candidates.values())
+    def finish(self) -> list[Piece]:
+        """The validation text. The candidates that are left are the documents that it is from."""
+        wanted = max(self.seen_chars // CORPUS_PER_VALIDATION, _MIN_CHARS)
+        wanted = min(wanted, self.seen_chars // 20, MAX_CHARS)
+        self._trim(wanted, min(_MIN_DOCUMENTS, self.seen_pieces // 20))
+        held = sorted(self.candidates.items())
+        length = _excerpt_length([piece.size for _, piece in held], wanted)
+        return [_excerpt(piece, length, hashed) for hashed, piece in held]
 
-    def _trim(self, chars: int, documents: int) -> list[Piece]:
+    def _trim(self, chars: int, documents: int) -> None:
         """Keep the fewest candidates that give so many characters and documents."""
         hashes = sorted(self.candidates)
-        totals = accumulate(self.candidates[hashed].piece.size for hashed in hashes)
+        totals = accumulate(self.candidates[hashed].size for hashed in hashes)
         kept = max(documents, 1 + sum(total < chars for total in totals))
-        if kept >= len(hashes):
-            return []
-        self.bar = hashes[kept - 1]
-        released = [self.candidates.pop(hashed) for hashed in hashes[kept:]]
-        released.sort(key=lambda held: held.arrival)
-        self.held_chars -= sum(held.piece.size for held in released)
-        return [held.piece for held in released for _ in range(held.copies)]
+        for hashed in hashes[kept:]:
+            self.bar = hashes[kept - 1]
+            self.held_chars -= self.candidates.pop(hashed).size
 
 
 def _excerpt_length(sizes: list[int], wanted: int) -> int:

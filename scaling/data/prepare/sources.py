@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from scaling.data.prepare.formats import (
     Piece,
     holds_documents,
@@ -17,7 +19,11 @@ from scaling.data.prepare.formats import (
     read_aligned,
     read_file,
 )
-from scaling.data.tokens.token_set import MANIFEST, PROGRESS
+from scaling.data.prepare.splits import Role, roles_of
+from scaling.data.tokens.shards import narrowest_dtype
+from scaling.data.tokens.token_set import MANIFEST, PROGRESS, TOKENIZER, TokenSet, read_stored
+from scaling.data.tokens.tokenizer import load_tokenizer
+from scaling.data.tokens.vocabulary import read_vocabulary
 from scaling_base.errors import UserError, require
 from scaling_base.files import user_path
 
@@ -30,6 +36,7 @@ class Source:
     name: str
     read: Callable[[], Iterator[Piece]]
     files: tuple[Path, ...] = ()
+    role: Role = "text"
 
     def disk_bytes(self) -> int:
         return sum(file.stat().st_size for file in self.files)
@@ -58,13 +65,45 @@ def find_sources(
         if name.startswith(HUB_PREFIX):
             sources += _hub_sources(name, fields)
             continue
-        for path in standard_library_files() if name == BUILTIN else _matches(name):
+        files = []
+        matches = standard_library_files() if name == BUILTIN else _matches(name)
+        for path in matches:
             for file in _walk(path, set()) if path.is_dir() else [path]:
                 if file == path or (file.is_file() and holds_documents(file, fields)):
-                    sources.append(Source(str(file), partial(read_file, file, fields), (file,)))
+                    files.append(file)
                 else:
                     skipped.append(file)
+        # A file that is named by itself is read, whatever it is called.
+        searched = name != BUILTIN and not user_path(name).is_file()
+        roles = roles_of(files, Path(os.path.commonpath(matches))) if searched else {}
+        sources += [
+            Source(str(file), partial(read_file, file, fields), (file,), roles.get(file, "text"))
+            for file in files
+        ]
     return list({source.name: source for source in sources}.values()), skipped
+
+
+def find_validation(names: Sequence[str | Path], fields: Sequence[str]) -> list[Source]:
+    """As `find_sources`, but a token set stands for its validation text."""
+    sources = []
+    for name in names:
+        if ((folder := user_path(name).resolve()) / MANIFEST).exists():
+            sources.append(Source(str(folder), partial(_decoded, folder), (folder / MANIFEST,)))
+        else:
+            sources += find_sources([name], fields)[0]
+    return list({source.name: source for source in sources}.values())
+
+
+def _decoded(token_set: Path) -> Iterator[Piece]:
+    manifest = read_stored(token_set / MANIFEST, TokenSet)
+    if manifest.kind == "pairs":
+        raise UserError(f"{token_set} holds sentence pairs; name their files as --validation")
+    tokenizer = load_tokenizer(token_set)
+    ids = np.fromfile(token_set / "validation.bin", narrowest_dtype(manifest.vocab_size))
+    ends = np.flatnonzero(ids == read_vocabulary(token_set / TOKENIZER).end_of_text)
+    for document in np.split(ids, ends):
+        if text := tokenizer.decode(document[1:].tolist()):
+            yield Piece((text,))
 
 
 def find_aligned(names: Sequence[str | Path]) -> list[Source]:

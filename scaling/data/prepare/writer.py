@@ -1,9 +1,9 @@
-"""Tokenises text on every core while more is read, and appends it to a split in order."""
+"""Cleans and tokenises text on every core while more is read, and appends it in order."""
 
 import os
 import zlib
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import chain
@@ -14,20 +14,29 @@ import numpy as np
 
 from scaling.data.prepare.formats import Piece
 from scaling.data.tokens.shards import expect_size, narrowest_dtype
-from scaling.data.tokens.token_set import LENGTH_DTYPE
+from scaling.data.tokens.token_set import LENGTH_DTYPE, Removed
 from scaling.data.tokens.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-_BATCH_CHARS = min(max(1 << 20, (os.cpu_count() or 1) << 18), 1 << 24)
-_BATCHES_IN_FLIGHT = 2
+_THREADS = min((os.cpu_count() or 1) + 1, 64)
+
+Cleaner = Callable[[list[Piece]], tuple[list[Piece], Removed]]
 
 
 class Written(NamedTuple):
     tokens: int = 0
     documents: int = 0
     checksum: int = 0
+    removed: Removed = Removed()
+
+
+class _Encoded(NamedTuple):
+    ids: np.ndarray
+    lengths: np.ndarray
+    documents: int
+    removed: Removed
 
 
 class SplitWriter(ExitStack):
@@ -40,10 +49,12 @@ class SplitWriter(ExitStack):
         vocabulary: Vocabulary,
         pairs: bool,
         written: Written,
+        clean: Cleaner = lambda batch: (batch, Removed()),
     ) -> None:
         super().__init__()
         self.written = written
         self._tokenizer = tokenizer
+        self._clean = clean
         self._end = [vocabulary.end_of_text]
         self._dtype = narrowest_dtype(vocabulary.size)
         sizes = {".bin": written.tokens * self._dtype.itemsize}
@@ -57,23 +68,16 @@ class SplitWriter(ExitStack):
                 expect_size(path, size, "its record of progress")
             file.truncate(size)
             self._files.append(file)
-        self._threads = self.enter_context(ThreadPoolExecutor(_BATCHES_IN_FLIGHT))
-        self._in_flight: deque[Future[tuple[np.ndarray, np.ndarray, int]]] = deque()
-        self._batch: list[Piece] = []
-        self._batch_chars = 0
+        self._threads = self.enter_context(ThreadPoolExecutor(_THREADS))
+        self._in_flight: deque[Future[_Encoded]] = deque()
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            self._batch.append(piece)
-            self._batch_chars += piece.size
-            if self._batch_chars >= _BATCH_CHARS:
-                self._submit()
-                if len(self._in_flight) > _BATCHES_IN_FLIGHT:
-                    self._write_oldest()
+    def add(self, batch: list[Piece]) -> None:
+        self._in_flight.append(self._threads.submit(self._encode, batch))
+        if len(self._in_flight) > _THREADS:
+            self._write_oldest()
 
     def flush(self) -> Written:
         """Put everything that was added on the disk."""
-        self._submit()
         while self._in_flight:
             self._write_oldest()
         for file in self._files:
@@ -81,25 +85,23 @@ class SplitWriter(ExitStack):
             os.fsync(file.fileno())
         return self.written
 
-    def _submit(self) -> None:
-        self._in_flight.append(self._threads.submit(self._encode, self._batch))
-        self._batch, self._batch_chars = [], 0
-
-    def _encode(self, pieces: list[Piece]) -> tuple[np.ndarray, np.ndarray, int]:
+    def _encode(self, batch: list[Piece]) -> _Encoded:
+        pieces, removed = self._clean(batch)
         texts = [text for piece in pieces for text in piece.texts]
         ends = (piece.ends_document for piece in pieces for _ in piece.texts)
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         rows = [each.ids + self._end * end for each, end in zip(encodings, ends, strict=True)]
         lengths = np.fromiter(map(len, rows), LENGTH_DTYPE)
         ids = np.fromiter(chain.from_iterable(rows), self._dtype, int(lengths.sum()))
-        return ids, lengths, sum(piece.ends_document for piece in pieces)
+        return _Encoded(ids, lengths, sum(piece.ends_document for piece in pieces), removed)
 
     def _write_oldest(self) -> None:
-        ids, lengths, documents = self._in_flight.popleft().result()
+        ids, lengths, documents, removed = self._in_flight.popleft().result()
         for file, array in zip(self._files, (ids, lengths), strict=False):
             file.write(array.data)
         self.written = Written(
             self.written.tokens + len(ids),
             self.written.documents + documents,
             zlib.crc32(ids.data, self.written.checksum),
+            self.written.removed.plus(removed),
         )

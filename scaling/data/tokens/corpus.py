@@ -10,9 +10,10 @@ import numpy as np
 from scaling.data.tokens.foreign import (
     find_token_files,
     foreign_vocabulary,
-    read_shard,
+    read_shards,
     split_by_name,
 )
+from scaling.data.tokens.padding import without_end_padding, without_padding
 from scaling.data.tokens.shards import Shard, TokenStream, expect_size, narrowest_dtype
 from scaling.data.tokens.token_set import (
     LENGTH_DTYPE,
@@ -46,6 +47,8 @@ class Split:
     text_bytes: int | None = None
     name: str = "tokens"
     """One that stays the same when its files are moved."""
+    origin: Path = Path()
+    """The path in the settings that it came from. A blend has none."""
 
 
 @dataclass(frozen=True)
@@ -82,20 +85,21 @@ def open_corpus(settings: DataSettings) -> Corpus:
 
     with _blaming("data.validation"):
         named = {
-            entry.path: _open_validation(entry.path, settings)
+            entry.path: replace(_open_validation(entry.path, settings), origin=entry.path)
             for entry in settings.validation
             if entry.path not in paths
         }
-    scored_files = {shard.path for split in named.values() for shard in split.stream.shards}
+    scored_files = {file for split in named.values() for file in split.stream.paths}
     train, own = {}, {}
     with _blaming("data" if settings.path else "data.mixture"):
         for path in paths:
             scored = not settings.validation or any(e.path == path for e in settings.validation)
-            train[path], own[path] = _open_source(path, settings, scored, scored_files)
+            splits = _open_source(path, settings, scored, scored_files)
+            train[path], own[path] = (replace(split, origin=path) for split in splits)
         vocabulary = _shared_vocabulary(train | named)
         if settings.mixture and train[paths[0]].pair_lengths is not None:
             raise UserError("sentence pairs cannot be mixed; give scaling data all their files")
-        files = [shard.path for split in train.values() for shard in split.stream.shards]
+        files = [file for split in train.values() for file in split.stream.paths]
         if len(set(files)) < len(files):
             raise UserError("two of its paths name the same file, so its tokens would repeat")
 
@@ -146,10 +150,12 @@ def _open_source(
         return own, _own_split(path, "validation")
     files = find_token_files(path)
     vocabulary = foreign_vocabulary(files[0], settings)
-    train_files, validation_files = split_by_name(files)
+    train_files, validation_files = split_by_name(files, settings.trim)
     train = _shards([f for f in train_files if f not in scored_files], vocabulary, settings)
     if not train:
         raise UserError(f"{path} holds only validation or test files, and nothing to train on")
+    if settings.trim:
+        train = without_end_padding(train)
     validation = _shards(validation_files, vocabulary, settings)
     # Even where they are not scored, so that naming a validation set changes no training.
     if not validation and (scored or (settings.hold_out and scored_files.isdisjoint(files))):
@@ -162,7 +168,7 @@ def _open_validation(path: Path, settings: DataSettings) -> Split:
         return _own_split(path, "validation")
     files = find_token_files(path)
     vocabulary = foreign_vocabulary(files[0], settings)
-    shards = _shards(split_by_name(files)[1] or files, vocabulary, settings)
+    shards = _shards(split_by_name(files, settings.trim)[1] or files, vocabulary, settings)
     return _foreign_validation(shards, vocabulary, settings)
 
 
@@ -189,7 +195,7 @@ def _own_split(folder: Path, split: str) -> Split:
 
 
 def _shards(files: list[Path], vocabulary: Vocabulary, settings: DataSettings) -> list[Shard]:
-    return [read_shard(file, vocabulary.size, settings.dtype) for file in files]
+    return [shard for file in files for shard in read_shards(file, vocabulary.size, settings.dtype)]
 
 
 def _checked(shards: list[Shard], vocabulary: Vocabulary) -> Split:
@@ -202,7 +208,11 @@ def _foreign_validation(
 ) -> Split:
     # One more than is scored, since the first token is only ever an input.
     wanted = (settings.validation_tokens or FOREIGN_VALIDATION_TOKENS) + 1
-    return _checked(list(TokenStream(shards, vocabulary.size).head(wanted).shards), vocabulary)
+    # Padding is looked for in the same tokens, however few are wanted.
+    searched = max(wanted, FOREIGN_VALIDATION_TOKENS + 1)
+    head = TokenStream(without_end_padding(shards), vocabulary.size).head(searched)
+    text = TokenStream(without_padding(head.shards, vocabulary.end_of_text), vocabulary.size)
+    return _checked(list(text.head(wanted).shards), vocabulary)
 
 
 def _hold_out_ends(shards: list[Shard]) -> tuple[list[Shard], list[Shard]]:
@@ -251,4 +261,4 @@ def _first(split: Split, tokens: int | None) -> Split:
         lengths = lengths[: max(1, np.searchsorted(lengths.sum(1).cumsum(), tokens, "right"))]
         kept = int(lengths.sum())
     stream = split.stream.head(kept)
-    return Split(stream, split.vocabulary, stream.check(), lengths)
+    return Split(stream, split.vocabulary, stream.check(), lengths, origin=split.origin)

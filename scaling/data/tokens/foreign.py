@@ -1,24 +1,27 @@
-"""Token files that other tools wrote: nanoGPT, llm.c, Megatron, OLMo and NumPy."""
+"""Token files that other tools wrote: nanoGPT, llm.c, Megatron, OLMo, datatrove and others."""
 
 import glob
 import os
 import pickletools
 import re
 import struct
-from collections.abc import Callable
 from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
 
+from scaling.data.tokens.arrow import arrow_shards, is_cache
+from scaling.data.tokens.bare import bare_shard, refuse_lfs_pointer
 from scaling.data.tokens.shards import Shard, expect_size, narrowest_dtype
 from scaling.data.tokens.token_set import TOKENIZER
+from scaling.data.tokens.tokenizer import fetch_tokenizer
 from scaling.data.tokens.vocabulary import Vocabulary, read_vocabulary
-from scaling.spec.data import DataSettings
+from scaling.spec.data import DataSettings, is_hub_name
 from scaling_base.errors import UserError
 
-_SUFFIXES = (".bin", ".npy")
+_SUFFIXES = ((".bin", ".npy"), (".ds",), (".arrow",))
+"""Of a folder, only the first kind that it holds is read."""
 _GPT2 = Vocabulary(50_257, end_of_text=50_256)
 _LLAMA3 = Vocabulary(128_256)
 _LLMC_HEADER_BYTES = 1024
@@ -40,26 +43,28 @@ def find_token_files(path: Path) -> list[Path]:
         names = [str(path)]
     else:
         names = glob.glob(str(path), recursive=True) or glob.glob(f"{path}.bin")  # noqa: PTH207
-    files = [Path(name) for name in sorted(names) if name.endswith(_SUFFIXES)]
-    if files:
-        return files
+    for suffixes in _SUFFIXES:
+        files = [Path(name) for name in sorted(names) if name.endswith(suffixes)]
+        if files := [file for file in files if not is_cache(file)]:
+            return files
     if path.exists():
         raise UserError(
-            f"{path} holds no tokens (a token set, or .bin or .npy files); "
+            f"{path} holds no tokens (a token set, or .bin, .npy, .ds or .arrow files); "
             f"if it is text, run scaling data {path} --out DIR and name DIR here"
         )
     raise UserError(f"{path} does not exist; make it with scaling data SOURCE... --out {path}")
 
 
-def split_by_name(files: list[Path]) -> tuple[list[Path], list[Path]]:
+def split_by_name(files: list[Path], trim: bool) -> tuple[list[Path], list[Path]]:
     """Training and validation files. Those named as a test split are in neither."""
     shared = len(os.path.commonpath([file.parent for file in files]))
     words = [set(re.split("[^a-z]+", str(file)[shared:].lower())) for file in files]
+    tests = {"test", "eval"} if trim else {"test"}
     train, validation = [], []
     for file, named in zip(files, words, strict=True):
         if "train" not in named and named & {"val", "valid", "validation", "dev"}:
             validation.append(file)
-        elif "train" in named or "test" not in named or len(files) == 1:
+        elif "train" in named or not named & tests or len(files) == 1:
             train.append(file)
     return train, validation
 
@@ -69,6 +74,8 @@ def foreign_vocabulary(file: Path, settings: DataSettings) -> Vocabulary:
     tokenizer = settings.tokenizer or file.parent
     if tokenizer.is_dir():
         tokenizer /= TOKENIZER
+    elif is_hub_name(tokenizer) and not tokenizer.exists():
+        tokenizer = fetch_tokenizer(str(tokenizer))
     if settings.tokenizer or tokenizer.exists():
         known = read_vocabulary(tokenizer)
         if settings.vocab_size and settings.vocab_size < known.size:
@@ -76,10 +83,13 @@ def foreign_vocabulary(file: Path, settings: DataSettings) -> Vocabulary:
         return known._replace(size=settings.vocab_size or known.size)
     if settings.vocab_size:
         return Vocabulary(settings.vocab_size)
-    if file.suffix == ".npy" or file.with_suffix(".idx").exists():
+    made_by = _datatrove_metadata(file)[0]
+    if made_by.rpartition("/")[2] == "gpt2":
+        return _GPT2
+    if file.suffix != ".bin" or file.with_suffix(".idx").exists():
         raise UserError(
-            f"{file} does not say what its vocabulary is; "
-            f"write data: {{path: ..., vocab_size: N}}, or name its tokenizer.json as tokenizer"
+            f"{file} does not say what its vocabulary is; write data: "
+            f"{{path: ..., tokenizer: {made_by or 'FILE_OR_HUB_MODEL'}}}, or give vocab_size there"
         )
     with file.open("rb") as opened:
         if llmc := _LLMC_FORMATS.get(opened.read(8)):
@@ -98,23 +108,21 @@ def _nanogpt_vocab_size(meta: Path) -> int:
         raise UserError(f"{meta} gives no vocab_size; set vocab_size") from None
 
 
-def read_shard(path: Path, vocab_size: int, dtype: str | None) -> Shard:
+def read_shards(path: Path, vocab_size: int, dtype: str | None) -> list[Shard]:
     with path.open("rb", buffering=0) as file:
+        if not (size := os.fstat(file.fileno()).st_size):
+            raise UserError(f"{path} is empty; copy it again, or delete it")
+        refuse_lfs_pointer(path)
+        if path.suffix == ".arrow":
+            return arrow_shards(path)
         shard = next(filter(None, (read(path, file) for read in _HEADERS)), None)
-        size = os.fstat(file.fileno()).st_size
     if shard is None:
-        bare = np.dtype(dtype) if dtype else narrowest_dtype(vocab_size)
-        if size % bare.itemsize or not size:
-            raise UserError(
-                f"{path} is truncated, or of another width: its {size:,} bytes are no whole "
-                f"number of {bare.name} tokens; copy it again, or set dtype"
-            )
-        return Shard(path, bare, 0, size // bare.itemsize)
+        return [bare_shard(path, np.dtype(dtype) if dtype else narrowest_dtype(vocab_size))]
     if dtype and np.dtype(dtype).itemsize != shard.dtype.itemsize:
         raise UserError(f"{path} says its width is {shard.dtype.name}, not {dtype}; remove dtype")
     if size != (expected := shard.offset + shard.tokens * shard.dtype.itemsize):
         expect_size(path, expected, "its header or index")
-    return shard
+    return [shard]
 
 
 def _megatron(path: Path, _: BinaryIO) -> Shard | None:
@@ -161,5 +169,24 @@ def _numpy(path: Path, file: BinaryIO) -> Shard | None:
     return Shard(path, array.dtype, array.offset, array.size)
 
 
-_HEADERS: tuple[Callable[[Path, BinaryIO], Shard | None], ...] = (_llmc, _numpy, _megatron)
+def _datatrove(path: Path, file: BinaryIO) -> Shard | None:
+    """Its index holds the end of each document, in tokens, as uint64."""
+    index, size = Path(f"{path}.index"), os.fstat(file.fileno()).st_size
+    _, width, tokens = _datatrove_metadata(path)
+    if path.suffix == ".ds" and index.exists() and (documents := index.stat().st_size // 8):
+        tokens = tokens or int(np.fromfile(index, "<u8", 1, offset=8 * (documents - 1))[0])
+    if not tokens:
+        return None
+    return Shard(path, np.dtype(f"<u{width or (4 if size > 2 * tokens else 2)}"), 0, tokens)
+
+
+def _datatrove_metadata(path: Path) -> tuple[str, int, int]:
+    """The tokenizer, the bytes of a token and the number of tokens, as far as they are given."""
+    metadata = Path(f"{path}.metadata")
+    text = metadata.read_text("utf-8-sig", "replace") if metadata.exists() else ""
+    found = re.match(r"([^|\n]*)(?:\|([24]))*\n(\d+)", text)
+    return (found[1], int(found[2] or 0), int(found[3])) if found else ("", 0, 0)
+
+
+_HEADERS = (_llmc, _numpy, _megatron, _datatrove)
 """Each recognises one format. A file that none does is bare ids, as nanoGPT's and OLMo's are."""

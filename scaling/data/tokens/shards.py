@@ -33,6 +33,13 @@ class Shard(NamedTuple):
     def part(self, start: int, stop: int) -> "Shard":
         return Shard(self.path, self.dtype, self.offset + start * self.dtype.itemsize, stop - start)
 
+    def read(self, start: int, count: int) -> np.ndarray:
+        """Up to `count` ids, unchecked."""
+        count, width = min(count, self.tokens - start), self.dtype.itemsize
+        with self.path.open("rb", buffering=0) as file:
+            block = os.pread(file.fileno(), count * width, self.offset + start * width)
+        return np.frombuffer(block, self.dtype)
+
 
 def narrowest_dtype(vocab_size: int) -> np.dtype:
     return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
@@ -54,16 +61,20 @@ class TokenStream:
     def __init__(self, shards: Iterable[Shard], vocab_size: int) -> None:
         self.shards = tuple(shard for shard in shards if shard.tokens)
         self.vocab_size = vocab_size
-        self._starts = [0, *accumulate(shard.tokens for shard in self.shards)]
-        self.tokens = self._starts[-1]
+        self.starts = [0, *accumulate(shard.tokens for shard in self.shards)]
+        self.tokens = self.starts[-1]
         self._dtype = np.result_type(np.uint8, *{shard.dtype for shard in self.shards})
-        self._files: dict[int, int] = {}
+        self._files: dict[Path, int] = {}
         weakref.finalize(self, _close, self._files)
+
+    @property
+    def paths(self) -> set[Path]:
+        return {shard.path for shard in self.shards}
 
     def head(self, tokens: int) -> "TokenStream":
         shards = (
             shard.part(0, min(shard.tokens, tokens - start))
-            for shard, start in zip(self.shards, self._starts, strict=False)
+            for shard, start in zip(self.shards, self.starts, strict=False)
             if start < tokens
         )
         return TokenStream(shards, self.vocab_size)
@@ -71,7 +82,8 @@ class TokenStream:
     def read(self, starts: list[int], lengths: list[int]) -> np.ndarray:
         """The given stretches, end to end, as int64."""
         if len(self.shards) == 1:
-            file, offset, width = self._file(0), self.shards[0].offset, self._dtype.itemsize
+            path, dtype, offset, _ = self.shards[0]
+            file, width = self._file(path), dtype.itemsize
             pieces = [
                 os.pread(file, length * width, offset + start * width)
                 for start, length in zip(starts, lengths, strict=True)
@@ -84,36 +96,38 @@ class TokenStream:
         if not _within(ids, self.vocab_size):
             position = np.flatnonzero((ids < 0) | (ids >= self.vocab_size))[0]
             row = bisect_right(list(accumulate(lengths)), position)
-            shard = self.shards[bisect_right(self._starts, starts[row]) - 1]
+            shard = self.shards[bisect_right(self.starts, starts[row]) - 1]
             raise UserError(f"data: {_beyond_vocabulary(shard, ids, self.vocab_size)}")
         return ids.astype(np.int64)
 
     def check(self) -> str:
         """Refuse ids that cannot be right, and return a digest of the content."""
-        stamps = tuple(shard.path.stat().st_mtime_ns for shard in self.shards)
+        stamps = frozenset((path, path.stat().st_mtime_ns) for path in self.paths)
         return _check(self.shards, self.vocab_size, stamps)
 
     def _read_across_shards(self, start: int, length: int) -> bytes:
-        index = bisect_right(self._starts, start) - 1
-        _, dtype, offset, _ = self.shards[index]
-        here = min(length, self._starts[index + 1] - start)
-        offset += (start - self._starts[index]) * dtype.itemsize
-        piece = os.pread(self._file(index), here * dtype.itemsize, offset)
-        if dtype != self._dtype:
-            piece = np.frombuffer(piece, dtype).astype(self._dtype).tobytes()
-        if here < length:
-            piece += self._read_across_shards(start + here, length - here)
-        return piece
+        pieces, stop = [], start + length
+        while start < stop:
+            index = bisect_right(self.starts, start) - 1
+            path, dtype, offset, _ = self.shards[index]
+            here = min(stop, self.starts[index + 1]) - start
+            offset += (start - self.starts[index]) * dtype.itemsize
+            piece = os.pread(self._file(path), here * dtype.itemsize, offset)
+            if dtype != self._dtype:
+                piece = np.frombuffer(piece, dtype).astype(self._dtype).tobytes()
+            pieces.append(piece)
+            start += here
+        return b"".join(pieces)
 
-    def _file(self, index: int) -> int:
-        if index not in self._files:
+    def _file(self, path: Path) -> int:
+        if path not in self._files:
             if len(self._files) >= _OPEN_FILES:
                 os.close(self._files.pop(next(iter(self._files))))
-            self._files[index] = os.open(self.shards[index].path, os.O_RDONLY)
-        return self._files[index]
+            self._files[path] = os.open(path, os.O_RDONLY)
+        return self._files[path]
 
 
-def _close(files: dict[int, int]) -> None:
+def _close(files: dict[Path, int]) -> None:
     for file in files.values():
         os.close(file)
 
@@ -132,17 +146,12 @@ def _beyond_vocabulary(shard: Shard, ids: np.ndarray, vocab_size: int) -> str:
 
 
 @lru_cache(maxsize=64)
-def _check(shards: tuple[Shard, ...], vocab_size: int, _stamps: tuple[int, ...]) -> str:
+def _check(shards: tuple[Shard, ...], vocab_size: int, _stamps: object) -> str:
     whole = sum(shard.tokens * shard.dtype.itemsize for shard in shards) <= CHECKED_WHOLE_BYTES
     samples = None if whole else max(1, _SAMPLES // len(shards))
     checksum = 0
     for shard in shards:
-        for index, ids in enumerate(_blocks(shard, samples)):
-            if index == 0 and _is_half_of_wider_ids(ids[:_SAMPLE_TOKENS]):
-                raise UserError(
-                    f"{shard.path} is read at the wrong width: every second uint16 is next to "
-                    "nothing, as in a file of uint32; set dtype: uint32"
-                )
+        for ids in _blocks(shard, samples):
             if not _within(ids, vocab_size):
                 raise UserError(_beyond_vocabulary(shard, ids, vocab_size))
             checksum = zlib.crc32(ids.data, checksum)
@@ -156,16 +165,4 @@ def _blocks(shard: Shard, samples: int | None) -> Iterator[np.ndarray]:
     if samples is not None:
         last = max(0, shard.tokens - size)
         starts = [last * index // samples for index in range(samples + 1)]
-    width = shard.dtype.itemsize
-    with shard.path.open("rb", buffering=0) as file:
-        for start in starts:
-            count = min(size, shard.tokens - start)
-            block = os.pread(file.fileno(), count * width, shard.offset + start * width)
-            yield np.frombuffer(block, shard.dtype)
-
-
-def _is_half_of_wider_ids(ids: np.ndarray) -> bool:
-    if ids.dtype.itemsize != 2 or len(ids) < 64:
-        return False
-    # The upper halves of ids from any vocabulary up to 262,144 are at most 3.
-    return bool(ids[1::2].max() <= 3 and (ids[::2] > 3).mean() > 0.5)
+    return (shard.read(start, size) for start in starts)

@@ -2,21 +2,37 @@
 
 import json
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from scaling.spec.record import Record
 from scaling_base.errors import UserError, unknown_version
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "tokenset.json"
 PROGRESS = "unfinished.json"
 TOKENIZER = "tokenizer.json"
+SPANS = "train.spans"
 LENGTH_DTYPE = "<u4"
 """Of `train.lengths` and `validation.lengths`: each pair's two token counts."""
 
-Stored = TypeVar("Stored", bound=Record)
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class Removed(NamedTuple):
+    """Training text that was left out because it repeats validation text."""
+
+    copies: int = 0
+    near_copies: int = 0
+    """Documents that were mostly validation text."""
+    passages: int = 0
+    """Cut out of documents that stayed."""
+    characters: int = 0
+    """Of the near copies and passages."""
+
+    def plus(self, other: "Removed") -> "Removed":
+        return Removed(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
 
 
 class TokenSet(Record):
@@ -39,6 +55,11 @@ class TokenSet(Record):
     validation_digest: str
     """Of the validation text, and of the tokenizer only if that loses some of it."""
     duplicates_removed: int
+    """Exact copies of validation documents."""
+    near_copies_removed: int = 0
+    passages_removed: int = 0
+    characters_removed: int = 0
+    """Of the near copies and passages. Version 1 removed neither."""
     request: str
     """A digest of the sources and options, by which the same command knows its own result."""
 

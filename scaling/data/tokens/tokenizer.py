@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from scaling.data.tokens.token_set import TOKENIZER
 from scaling.data.tokens.vocabulary import END_OF_TEXT, find_end_of_text
-from scaling_base.errors import UserError, require
+from scaling.spec.data import is_hub_name
+from scaling_base.errors import UserError, first_line, require
 from scaling_base.files import user_path
 
 if TYPE_CHECKING:
@@ -48,20 +49,36 @@ def is_lossless(tokenizer: "Tokenizer", texts: list[str]) -> bool:
     return tokenizer.decode_batch([encoding.ids for encoding in encodings]) == texts
 
 
+def fetch_tokenizer(name: str) -> Path:
+    """A hub model's tokenizer.json. A cached one is preferred, since nodes may have no network."""
+    require("train", "huggingface_hub")
+    import huggingface_hub
+
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, TOKENIZER), str):
+        return Path(cached).absolute()
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, TOKENIZER)).absolute()
+    except Exception as error:  # The libraries under it raise many kinds.
+        raise UserError(
+            f"the tokenizer {name} is no file, and the Hugging Face hub does not give it "
+            f"({first_line(error)}); name a tokenizer.json, or a model such as "
+            "openai-community/gpt2"
+        ) from None
+
+
 def load_tokenizer(name: str | Path) -> "Tokenizer":
     """From a tokenizer.json, a folder that holds one, or the Hugging Face hub."""
     library = _library()
     path = user_path(name)
     if path.is_dir():
         path /= TOKENIZER
+    elif is_hub_name(path) and not path.exists():
+        path = fetch_tokenizer(str(name))
     try:
-        if path.exists() or path.suffix == ".json" or path.is_absolute():
-            tokenizer = library.Tokenizer.from_file(str(path))
-        else:
-            tokenizer = library.Tokenizer.from_pretrained(str(name))
+        tokenizer = library.Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing narrower.
         raise UserError(
-            f"the tokenizer {name} cannot be loaded ({str(error).splitlines()[0]}); name a "
+            f"the tokenizer {name} cannot be loaded ({first_line(error)}); name a "
             "tokenizer.json, a token set, or a hub model such as openai-community/gpt2"
         ) from None
     tokenizer.no_truncation()

@@ -9,6 +9,7 @@ import numpy as np
 
 from scaling.data.describe import describe_data
 from scaling.data.expected import describe_expected
+from scaling.data.vetting import vet_data
 from scaling.launch.planning.placed_trunk import PlacedTrunk
 from scaling.launch.planning.sharing import could_share, share_gpus
 from scaling.launch.profile import ClusterProfile, this_machine
@@ -37,6 +38,7 @@ class Estimate:
     trunks: list[PlacedTrunk]
     """Longest first."""
     measured: bool
+    warnings: tuple[str, ...] = ()
 
     @property
     def gpu_hours(self) -> float:
@@ -110,6 +112,7 @@ class Estimate:
             "money": price and price * self.gpu_hours,
             "disk_bytes": sum(placed.disk_bytes for placed in self.trunks),
             "before_data": self.plan.before_data,
+            "warnings": list(self.warnings),
             "outlook": self.plan.outlook.summary(),
         }
 
@@ -133,11 +136,23 @@ def plan(
         folder,
     )
     with errors_in(sweep):
+        warnings = _vet_new_data(planned, folder)
         trunks = [_place(trunk, planned, hardware) for trunk in planned.trunks]
     corrected = _with_measured_speeds(trunks, folder, hardware) if folder else None
     longest_first = sorted(corrected or trunks, key=lambda placed: -placed.seconds)
     shared = share_gpus(longest_first, planned.sweep.resources, hardware)
-    return Estimate(planned, profile, hardware, shared, measured=bool(corrected))
+    return Estimate(planned, profile, hardware, shared, bool(corrected), warnings)
+
+
+def _vet_new_data(planned: Plan, folder: SweepFolder | None) -> tuple[str, ...]:
+    """Runs that the folder already holds, with the same validation sets, are not questioned."""
+    stored = {run.name: run.description for run in folder.runs()} if folder else {}
+    new = dict.fromkeys(
+        run.data.settings
+        for run in (() if planned.before_data else planned.runs)
+        if run.data and not (run.name in stored and stored[run.name].is_scored_like(run))
+    )
+    return vet_data(new)
 
 
 def _place(trunk: Trunk, planned: Plan, hardware: Hardware) -> PlacedTrunk:

@@ -34,10 +34,16 @@ class EarlierRuns:
         first = describe(settings)
         if found := self._named_as_before(first):
             return found
-        if self._specs and settings.validation and "hold_out" not in settings.model_fields_set:
-            # Format 1 held nothing out of token files that had a validation set named.
-            whole = describe(settings.model_copy(update={"hold_out": False}))
-            return self._named_as_before(whole) or first
+        # Earlier releases trimmed no token files, and held nothing out of those that had a
+        # validation set named.
+        earlier = [{"trim": False}]
+        if settings.validation:
+            earlier += [{"hold_out": False}, {"hold_out": False, "trim": False}]
+        for update in earlier if self._specs else ():
+            if settings.model_fields_set.isdisjoint(update) and (
+                found := self._named_as_before(describe(settings.model_copy(update=update)))
+            ):
+                return found
         return first
 
     def _named_as_before(self, data: DataSpec) -> DataSpec | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import scaling
+from scaling.data.prepare import standard_library_files
 from scaling.sweep.store.folder import SweepFolder
 from tests.conftest import ROOT
 from tests.launch import watch
@@ -31,6 +32,15 @@ def earlier(tmp_path_factory):
         subprocess.run(command, cwd=home, env=environment, check=True)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def corpus(earlier, tmp_path_factory):
+    """A token set of version 1."""
+    folder = tmp_path_factory.mktemp("data") / "corpus"
+    script = "import scaling.data.prepare as p; p.prepare_data(sys.argv[2:], sys.argv[1], 300)"
+    earlier(script, folder, *standard_library_files()[::8])
+    return folder
 
 
 SUBMIT = "scaling.submit(*sys.argv[1:])"
@@ -85,14 +95,19 @@ def test_a_sweep_goes_on_while_its_earlier_jobs_run(earlier, paced, corpus, out,
     [
         {"data": {"path": "ids.bin", "vocab_size": 300, "validation": "other.bin"}},
         {"data": {"mixture": {"ids.bin": 3, "other.bin": 1}, "vocab_size": 300}},
+        {"data": {"path": "padded.bin", "vocab_size": 300}},
+        {"data": {"path": "padded.bin", "vocab_size": 300, "validation": "ids.bin"}},
+        {"data": {"mixture": {"ids.bin": 1, "copy.bin": 1}, "vocab_size": 300}},
         {"command": "python train.py {lr} {data} {result}"},
         {"grid": {}, "design": {"target_flops": "1e13", "spend_flops": "3e11"}},
     ],
-    ids=["token-files", "mixture", "own-trainer", "design"],
+    ids=["token-files", "mixture", "padded", "padded-and-named", "leaky", "own-trainer", "design"],
 )
 def test_runs_keep_their_names(earlier, sweep_file, tmp_path, keys):
     for seed, name in enumerate(("ids.bin", "other.bin")):
         np.random.default_rng(seed).integers(300, size=10**5, dtype="u2").tofile(tmp_path / name)
+    (tmp_path / "padded.bin").write_bytes((tmp_path / "other.bin").read_bytes() + bytes(200))
+    np.roll(np.fromfile(tmp_path / "ids.bin", "u2"), 50_000).tofile(tmp_path / "copy.bin")
     (tmp_path / "train.py").touch()
     earlier(STORE_ONLY, sweep := sweep_file(**keys), tmp_path / "out")
     assert names(sweep, tmp_path / "out") == set(SweepFolder(tmp_path / "out").names_in("runs"))
