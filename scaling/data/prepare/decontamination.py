@@ -168,7 +168,7 @@ def _template_phrases(validation: list[Piece]) -> HashSet:
     apart in any two texts, so they show no edited copy."""
     sample = _letters(list(up_to(_TEMPLATE_SAMPLE_CHARS, validation))).codes
     hashes, counts = np.unique(ngram_hashes(sample, _PHRASE), return_counts=True)
-    return HashSet(hashes[counts >= np.maximum(_TEMPLATE_COUNT, len(sample) // _TEMPLATE_LETTERS)])
+    return HashSet(hashes[counts >= max(_TEMPLATE_COUNT, len(sample) // _TEMPLATE_LETTERS)])
 
 
 def _holds(phrases: HashSet, letters: _Letters, starts: np.ndarray) -> np.ndarray:
@@ -188,7 +188,7 @@ def _is_stock_phrase(seeds: HashSet, validation: list[Piece]) -> np.ndarray:
         np.add.at(counts, seeds.find(letters.seeds)[1], np.int32(1))
         total += len(letters.seeds)
     covered_from_count = np.bincount(counts, counts)[::-1].cumsum()[::-1]
-    least = np.count_nonzero(covered_from_count > _STOCK_SHARE * total)
+    least = int(np.count_nonzero(covered_from_count > _STOCK_SHARE * total))
     return counts >= max(least, _STOCK_COUNT)
 
 
