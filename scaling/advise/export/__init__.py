@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from scaling.advise.export.olmo_core import for_olmo_core
 from scaling.advise.export.run import Run, render
+from scaling.advise.export.torchtitan import for_torchtitan
 from scaling.advise.export.transformers import for_transformers
 from scaling.spec.cost.placement import Placement
 from scaling.spec.data import DataSpec
@@ -12,7 +14,11 @@ from scaling.spec.training import TrainSpec
 from scaling_base.errors import UserError
 from scaling_base.files import require_new, write_atomically
 
-TRAINERS = {"transformers": for_transformers}
+TRAINERS = {
+    "transformers": for_transformers,
+    "OLMo-core": for_olmo_core,
+    "torchtitan": for_torchtitan,
+}
 
 
 @dataclass(frozen=True)

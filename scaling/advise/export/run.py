@@ -41,13 +41,33 @@ class Run:
 
     def require(self, **allowed: list[Any]) -> None:
         """Refuses a run with any setting of its model or training that is not among these."""
-        settings = dict(self.model) | dict(self.train)
+        objective = self.data.objective if self.data else "next-token"
+        settings = dict(self.model) | dict(self.train) | {"objective": objective}
         if lacking := [
             f"{name}: {str(settings[name]).lower()}"
             for name, values in allowed.items()
             if settings[name] not in values
         ]:
             raise UserError(f"its config cannot express {'; '.join(lacking)}")
+
+    def require_llama_like(self, **allowed: list[Any]) -> None:
+        """For the trainers that have only decoders of that kind."""
+        if self.model.custom:
+            raise UserError("its config cannot express a custom class")
+        self.require(family=["decoder"])
+        self.require(
+            objective=["next-token"],
+            positions=["rotary", "none"],
+            norm_position=["pre"],
+            activation=["swiglu"],
+            attention=["causal", "sliding-window"],
+            embedding_norm=[False],
+            head_transform=[False],
+            dropout=[0],
+            optimizer=["adamw"],
+            label_smoothing=[0],
+            **allowed,
+        )
 
 
 def _largest_divisor(number: int, at_most: int) -> int:
