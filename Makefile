@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# These read the exports in tests. Their pins conflict with ours, so the `trainers` extra lists
+# what they need instead.
+TRAINERS = ai2-olmo-core==3.0.0 cached-path==1.8.10 torchtitan==0.5.0
 
 .PHONY: demo test test-cuda lint
 
@@ -18,9 +21,10 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 # The oldest torch that the package allows, with the newest of everything else.
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev]"
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev,trainers]"
+	$(BIN)/pip install --quiet --no-deps $(TRAINERS)
 	touch $@
 
 # The newest torch, built for CUDA, with the oldest of everything else.

@@ -22,6 +22,13 @@ def recommend(
         Path | None,
         typer.Option(metavar="FILE", help="Write a sweep file for the run, with its forecast."),
     ] = None,
+    export: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Write the run as configs for transformers, OLMo-core and torchtitan.",
+        ),
+    ] = None,
     data: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The token set to train on, if not the sweep's own."),
@@ -35,8 +42,18 @@ def recommend(
     answer = adviser.recommend(
         source, request, law=law, options=options, data=data, trust_code=trust_code
     )
-    if write:
-        answer.write(write)
-    show(answer, as_json, answer.fit.warnings)
+    written = answer.write(write) if write else None
+    try:
+        exported = answer.export(export) if export else None
+    except BaseException:
+        if written:  # Otherwise the same command could not be run again.
+            written.unlink()
+        raise
+    show(answer, as_json, answer.fit.warnings, {"export": vars(exported)} if exported else {})
+    if exported:
+        trainers = ", ".join(exported.trainers) or "no trainer"
+        note(f"\nWrote {export}, with configs for {trainers}. Its README.md says how to start.")
+        for trainer, reason in exported.left_out.items():
+            note(f"{trainer} is left out: {reason}.")
     if write:
         note(f"\nWrote {write}. Next: scaling plan, submit, and then check.")

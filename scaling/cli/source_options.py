@@ -1,7 +1,7 @@
 """What the analysis commands share: SOURCE, the options for reading it, and showing a result."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -45,10 +45,13 @@ with_table_options = as_flags(
 )
 
 
-def show(result: Stated, as_json: bool, warnings: Iterable[str] = ()) -> None:
+def show(
+    result: Stated, as_json: bool, warnings: Iterable[str] = (), more: dict[str, Any] | None = None
+) -> None:
+    """`more` adds to the JSON."""
     for warning in warnings:
         note(f"warning: {warning}")
     if as_json:
-        print_json(result.summary())
+        print_json(result.summary() | (more or {}))
     else:
         typer.echo(result.describe())

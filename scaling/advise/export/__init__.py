@@ -36,8 +36,12 @@ def export_run(
     train: TrainSpec,
     placement: Placement | None = None,
     data: DataSpec | None = None,
+    preface: str = "",
 ) -> Exported:
-    """Without a `placement` the configs are for one GPU, and without `data` for plain text."""
+    """Without a `placement` the configs are for one GPU, and without `data` for plain text.
+
+    The README quotes `preface`. No file is replaced, and either all are written or none.
+    """
     run = Run(model, train, placement, data)
     handovers, left_out = {}, {}
     for trainer, hand_over in TRAINERS.items():
@@ -45,7 +49,8 @@ def export_run(
             handovers[trainer] = hand_over(run)
         except UserError as reason:
             left_out[trainer] = str(reason)
-    texts = {"README.md": render("README.md", run, handovers=handovers, left_out=left_out)}
+    readme = render("README.md", run, preface=preface, handovers=handovers, left_out=left_out)
+    texts = {"README.md": readme}
     for handover in handovers.values():
         texts |= handover.files
     return Exported(_write_all(folder, texts), tuple(handovers), left_out)

@@ -7,11 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from scaling.advise.export import Exported, export_run
 from scaling.advise.recommend.blueprint import Blueprint
 from scaling.advise.recommend.building import BuiltRun
 from scaling.advise.recommend.machine import Quote
 from scaling.advise.recommend.run_file import write_run_file
 from scaling.advise.request import Request
+from scaling.advise.sweep_files import untrusted
+from scaling.spec.cost.placement import Placement
 from scaling.spec.counts import count_params
 from scaling.spec.data import DataSpec
 from scaling_base.errors import UserError
@@ -96,6 +99,27 @@ class Recommendation(Stated):
             name: getattr(self.decision, name) for name in ("law", "params_count", "loss_name")
         }
         return write_run_file(user_path(path), run, plan, self.unique_tokens, forecast)
+
+    def export(self, folder: str | Path) -> Exported:
+        """Writes the run as configs for transformers, OLMo-core and torchtitan."""
+        run, plan, preface = self._built, self.blueprint, self.describe()
+        if plan.largest and plan.untrusted:
+            raise untrusted(plan.untrusted, plan.largest)
+        if plan.has_own_trainer:
+            preface += (
+                "\n\nThe sweep used your own trainer, whose model and recipe may not be these."
+            )
+        placement = run.quote.placement
+        if not placement and run.quote.gpu != "cpu":  # Its memory is unknown, so use the least.
+            placement = Placement(
+                nodes=run.quote.gpus,
+                ranks_per_node=1,
+                zero_stage=3,
+                micro_batch=1,
+                activation_checkpointing=True,
+                compile=False,
+            )
+        return export_run(user_path(folder), run.model, run.train, placement, run.data, preface)
 
     @property
     def _built(self) -> BuiltRun:

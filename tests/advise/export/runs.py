@@ -1,7 +1,12 @@
 """Runs to hand over, and what our own trainer makes of them."""
 
+import importlib
+import os
 import re
+import subprocess
+import sys
 
+import pytest
 import torch
 from torch.nn import functional as F
 
@@ -53,8 +58,8 @@ def our_rates(train):
 
 
 def train_ours(model, train, batches, rates):
-    """Each batch is [sequences, length + 1]. Returns each step's loss."""
-    optimizer, losses = build_optimizer(model, train), []
+    """Each batch is [sequences, length + 1]."""
+    optimizer = build_optimizer(model, train)
     for batch, rate in zip(batches, rates, strict=True):
         logits, targets = model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten()
         loss = F.cross_entropy(logits, targets, label_smoothing=train.label_smoothing)
@@ -64,11 +69,28 @@ def train_ours(model, train, batches, rates):
             group["lr"] = rate
         optimizer.step()
         optimizer.zero_grad()
-        losses.append(loss.item())
-    return losses
 
 
-def example(folder, trainer, language="python"):
+def example(folder, trainer):
     """The code in a trainer's section of the exported README."""
     section = (folder / "README.md").read_text().partition(f"\n## {trainer}\n")[2]
-    return re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1]
+    return re.search("```python\n(.*?)```", section, re.DOTALL)[1]
+
+
+def installed(module):
+    """One of the trainers that only the Makefile installs."""
+    return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+
+
+def run_as_only_rank(script, folder, *arguments):
+    """Runs a script as torchrun would, but with a rendezvous that opens no port."""
+    launcher = (
+        "import runpy, sys, torch.distributed as dist;"
+        f"dist.init_process_group('gloo', 'file://{folder}/rendezvous', rank=0, world_size=1);"
+        "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    ranks = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+    local = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
+    environment = os.environ | ranks | local | {"HF_HOME": str(folder / "cache")}
+    command = [sys.executable, "-c", launcher, script, *arguments]
+    subprocess.run(command, cwd=folder, env=environment, check=True, timeout=600)

@@ -9,14 +9,24 @@ from tests.advise.export.runs import training
 from tests.model.specimens import small_spec
 
 
+def both(reason):
+    return {"OLMo-core": reason, "torchtitan": reason}
+
+
 @pytest.mark.parametrize(
     ("settings", "changes", "reasons"),
     [
         ({}, {}, {}),
-        ({}, {"optimizer": "muon"}, {"transformers": "optimizer: muon"}),
-        ({"dropout": 0.1}, {}, {"transformers": "dropout: 0.1"}),
-        ({"preset": "t5-small"}, {}, {"transformers": "attention scores"}),
-        ({"family": "lstm"}, {}, {"transformers": "LSTM"}),
+        ({}, {"optimizer": "muon"}, dict.fromkeys(export.TRAINERS, "optimizer: muon")),
+        ({"dropout": 0.1}, {}, dict.fromkeys(export.TRAINERS, "dropout: 0.1")),
+        ({"norm_position": "post"}, {}, dict.fromkeys(export.TRAINERS, "norm_position: p")),
+        ({"attention": "block-sparse"}, {}, dict.fromkeys(export.TRAINERS, "attention: ")),
+        ({"family": "lstm"}, {}, {"transformers": "LSTM"} | both("family: lstm")),
+        ({"preset": "t5-small"}, {}, {"transformers": "attention scores"} | both("family: ")),
+        ({"preset": "gpt2-small"}, {}, both("positions: learned; activation: gelu-tanh")),
+        ({}, {"label_smoothing": 0.1}, both("label_smoothing: 0.1")),
+        ({}, {"schedule": "inverse-sqrt"}, {"torchtitan": "schedule: inverse-sqrt"}),
+        ({"preset": "llama", "bias": True}, {}, {"torchtitan": "bias: true"}),
     ],
 )
 def test_a_trainer_that_would_change_the_run_is_left_out(settings, changes, reasons, tmp_path):
