@@ -26,7 +26,7 @@ def recommend(
         Path | None,
         typer.Option(
             metavar="DIR",
-            help="Write the run as configs for transformers, OLMo-core and torchtitan.",
+            help="Write configs for transformers, OLMo-core and torchtitan.",
         ),
     ] = None,
     data: Annotated[

@@ -106,9 +106,7 @@ class Recommendation(Stated):
         if plan.largest and plan.untrusted:
             raise untrusted(plan.untrusted, plan.largest)
         if plan.has_own_trainer:
-            preface += (
-                "\n\nThe sweep used your own trainer, whose model and recipe may not be these."
-            )
+            preface += "\n\nYour own trainer ran the sweep, and its model and recipe may differ."
         placement = run.quote.placement
         if not placement and run.quote.gpu != "cpu":  # Its memory is unknown, so use the least.
             placement = Placement(

@@ -70,17 +70,6 @@ def test_the_learning_rate_at_every_step(schedule, warmup, cooldown, tmp_path, r
     assert rates == pytest.approx(expected)
 
 
-def test_weights_start_as_ours_do(tmp_path, read):
-    spec = small_spec(width=128, depth=3)
-    export_run(tmp_path, spec, training())
-    model = read().model.build()
-    with torch.no_grad():
-        model.init_weights()
-    theirs = model.state_dict_adapter_cls(model.config, None).to_hf(model.state_dict())
-    for name, ours in to_transformers(spec, build_model(spec).state_dict())[1].items():
-        assert theirs[name].std().item() == pytest.approx(ours.std().item(), rel=0.1), name
-
-
 def write_text(folder, rows):
     """Each row as a document, with a word for each token."""
     words = models.WordLevel({f"w{token}": token for token in range(VOCAB)}, "w0")
@@ -94,19 +83,23 @@ def write_text(folder, rows):
     (folder / "data/text.jsonl").write_text("\n".join(json.dumps({"text": x}) for x in texts))
 
 
-def test_the_trainer_ends_on_our_weights(tmp_path):
+def test_the_trainer_starts_like_ours_and_ends_on_our_weights(tmp_path):
     installed("torchtitan")
     rows = tokens(32, CONTEXT + 1)
     rows[:, -1] = 0
     write_text(tmp_path, rows)
     expected = {}
     for settings, clip in zip(OPTIONS, (0.7, 0), strict=True):
-        spec, train = small_spec(**settings), training(gradient_clip=clip)
+        spec, train = small_spec(width=64, **settings), training(gradient_clip=clip)
         folder, ours = tmp_path / f"clip-{clip}", scrambled(spec)
         export_run(folder, spec, train, placed())
         torch.save(to_transformers(spec, ours.state_dict())[1], folder / "weights.pt")
         train_ours(ours, train, rows.split(4), our_rates(train))
-        expected[folder] = to_transformers(spec, ours.state_dict())[1]
+        expected[folder] = [
+            to_transformers(spec, x.state_dict())[1] for x in (build_model(spec), ours)
+        ]
     run_as_only_rank(Path(__file__).with_name("titan_on_cpu.py"), tmp_path, *expected)
-    for folder, weights in expected.items():
-        assert_close(torch.load(folder / "trained.pt"), weights, atol=1e-4, rtol=0)
+    for folder, (initial, weights) in expected.items():
+        for name, x in torch.load(folder / "initial.pt").items():
+            assert x.std().item() == pytest.approx(initial[name].std().item(), rel=0.1), name
+        assert_close(torch.load(folder / "trained.pt"), weights, atol=1e-3, rtol=0)

@@ -1,6 +1,6 @@
-"""Trains the exported recipe from weights.pt to trained.pt, with torchtitan's own Trainer.
+"""Trains each folder's recipe from weights.pt to trained.pt, with torchtitan's own Trainer.
 
-That needs a GPU and a newer torch, so this replaces its device, FSDP and attention kernel.
+That needs a GPU and a newer torch, so this replaces its device, FSDP, experts and attention kernel.
 """
 
 import runpy
@@ -15,6 +15,8 @@ utils.device_module.device_count.return_value = 1
 utils.device_module.get_device_name.return_value = "cpu"
 utils.device_module.get_device_properties.return_value.total_memory = 1
 utils.device_module.memory_stats.return_value = {}
+experts = sys.modules["torchtitan.models.common.dist_moe"] = MagicMock()
+experts.DistMoeRoutedExperts.Config = MagicMock
 
 
 def attend(query, key, value, block_mask, scale, enable_gqa, **_):
@@ -35,6 +37,7 @@ def train(folder):
     config.dataloader.shuffle, config.dump_folder = False, folder
     trainer = config.build()
     [model], adapter = trainer.engine.model_parts, trainer.engine.state_dict_adapter
+    torch.save(adapter.to_hf(model.state_dict()), f"{folder}/initial.pt")
     model.load_state_dict(adapter.from_hf(torch.load(f"{folder}/weights.pt")))
     trainer.train()
     trainer.close()
