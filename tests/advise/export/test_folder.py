@@ -4,6 +4,8 @@ import pytest
 
 from scaling.advise import export
 from scaling.advise.export import export_run
+from scaling.spec.model import ModelSpec
+from scaling.spec.training import TrainSpec
 from scaling_base.errors import UserError
 from tests.advise.export.runs import training
 from tests.model.specimens import small_spec
@@ -38,6 +40,11 @@ def test_a_trainer_that_would_change_the_run_is_left_out(settings, changes, reas
     for trainer, reason in reasons.items():
         assert reason in exported.left_out[trainer]
         assert exported.left_out[trainer] in readme
+
+
+def test_no_setting_is_newer_than_the_exports():
+    """A new one must be handed over or refused by each trainer, and only then counted here."""
+    assert (len(ModelSpec.model_fields), len(TrainSpec.model_fields)) == (23, 14)
 
 
 def test_no_file_is_replaced(tmp_path):
