@@ -2,6 +2,8 @@
 # A real SLURM (Debian 12, 22.05) on loopback, as root, without systemd or cgroups.
 #   apt-get install --no-install-recommends slurm-wlm munge slurmdbd mariadb-server
 #   local-cluster.sh up DIR; export SLURM_CONF=DIR/slurm.conf; ...; local-cluster.sh down DIR
+# With accounting there is a second cluster, `west`, of one node. It has a strict site's rules:
+# no requeues, and a filter that refuses --gres and --requeue.
 # Knobs: ACCT=0 (no slurmdbd/MariaDB), NODES=2, PORT=16810 (uses PORT..PORT+10+NODES), CRED_EXPIRE=10.
 # Keep DIR short: it holds unix sockets (107-character limit).
 set -euo pipefail
@@ -12,19 +14,36 @@ export SLURM_CONF=$D/slurm.conf PATH=$PATH:/usr/sbin
 await() { local end=$((SECONDS + 40)); until "$@" >/dev/null 2>&1; do
   [ $SECONDS -lt $end ] || { echo "timed out: $* (see $D/log)" >&2; return 1; }; sleep 0.1; done; }
 # True only if the pid is alive and was started for this DIR (guards against stale pid files).
-ours() { grep -qzxF "SLURM_CONF=$SLURM_CONF" "/proc/$1/environ" 2>/dev/null; }
+ours() { grep -qzxF -e "SLURM_CONF=$SLURM_CONF" -e "SLURM_CONF=$D/west/slurm.conf" "/proc/$1/environ" 2>/dev/null; }
 gone() { ! ours "$1"; }
 stop() { [ -s "$1" ] || return 0; local p; p=$(cat "$1")
   if ours "$p"; then kill "$p"; await gone "$p" || kill -9 "$p"; fi; rm -f "$1"; }
 start() { local n=$1; shift; setsid "$@" </dev/null >>"$D/log/$n.out" 2>&1 & echo $! >"$D/pid/$n"; }
 idle() { [ "$(sinfo -h -N -p main -t idle -o %t | grep -cx idle)" = "$NODES" ]; }
+west_idle() { sinfo -M west -h -t idle -o %t | grep -qx idle; }
 empty() { [ -z "$(squeue -h)" ]; }
 listening() { : <>"/dev/tcp/127.0.0.1/$1"; }
 
 down() {
   if [ -s "$D/pid/slurmctld" ] && ours "$(cat "$D/pid/slurmctld")"; then
+    [ ! -s "$D/pid/slurmctld-west" ] || timeout 10 scancel -M west -u root || true
     timeout 10 scancel -u root || true; await empty || true; fi
-  for f in "$D"/pid/slurmd-* "$D"/pid/{slurmctld,slurmdbd,mariadbd,munged}; do stop "$f"; done
+  for f in "$D"/pid/slurmd-* "$D"/pid/{slurmctld-west,slurmctld,slurmdbd,mariadbd,munged}; do stop "$f"; done
+}
+
+west() {
+  mkdir -p west/{log,run,state,spool-w1}; cp cgroup.conf cli_filter.lua west
+  { sed -E "/^(NodeName|PartitionName)/d; s/^ClusterName=.*/ClusterName=west/
+      s/^SlurmctldPort=.*/SlurmctldPort=$((PORT + 3))/; /(Location|Dir|File)=/s|=$D/|=$D/west/|" slurm.conf
+    echo "JobRequeue=0"
+    echo "NodeName=w1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=$((PORT + 4)) CPUs=8 RealMemory=16000 Gres=gpu:4"
+    echo "PartitionName=strict Nodes=w1 Default=YES"; } >west/slurm.conf
+  echo "NodeName=w1 Name=gpu File=$D/gpu/n1-[0-3]" >west/gres.conf
+  [ "$1" = 0 ] || sacctmgr -i add cluster west >/dev/null
+  SLURM_CONF=$D/west/slurm.conf start slurmctld-west slurmctld -D
+  await listening $((PORT + 3))
+  SLURM_CONF=$D/west/slurm.conf start slurmd-w1 slurmd -D -N w1
+  await west_idle
 }
 
 up() {
@@ -61,8 +80,19 @@ PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 SlurmctldParameters=preempt_send_user_signal
 GresTypes=gpu
+CliFilterPlugins=lua
 PartitionName=main Nodes=ALL Default=YES PriorityTier=1
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
+E
+  cat >cli_filter.lua <<E
+function slurm_cli_setup_defaults() return slurm.SUCCESS end
+function slurm_cli_post_submit() return slurm.SUCCESS end
+function slurm_cli_pre_submit(options)
+  if options["type"] ~= "sbatch" or options["partition"] ~= "strict" then return slurm.SUCCESS end
+  if options["gres"] then slurm.log_error("--gres is not allowed here") return slurm.ERROR end
+  if options["requeue"] == "requeue" then slurm.log_error("--requeue is not allowed here") return slurm.ERROR end
+  return slurm.SUCCESS
+end
 E
   echo 'CgroupPlugin=cgroup/v1' >cgroup.conf; : >gres.conf
   for i in $(seq "$NODES"); do
@@ -110,6 +140,7 @@ E
   await listening "$PORT"
   for i in $(seq "$NODES"); do start "slurmd-n$i" slurmd -D -N "n$i"; done
   await idle
+  [ "$ACCT" = 0 ] || west "$fresh"
   trap - EXIT; echo "export SLURM_CONF=$SLURM_CONF"
 }
 case $1 in up) up ;; down) down ;; *) echo "usage: $0 up|down DIR" >&2; exit 2 ;; esac

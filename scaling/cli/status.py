@@ -31,3 +31,5 @@ def status(
         )
     else:
         typer.echo(watching.describe(now, None if every_run else MOST_ROWS))
+    if watch:
+        watching.require_success(now)

@@ -24,7 +24,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Train what the sweep folder is missing, here or on SLURM."""
-    from scaling.cli.watching import finish
+    from scaling.cli.watching import follow, require_success
     from scaling.launch.submission import submit as submit_sweep
 
     done = submit_sweep(sweep, out, cluster, pilot=pilot, dry_run=dry_run)
@@ -39,8 +39,14 @@ def submit(
         f"{counted(len(done.runs), 'run')}: {done.finished} already finished, "
         f"{verb} {len(done.submitted)}{scored} in {counted(done.jobs, 'job')}"
     )
-    if wait and not dry_run:
-        report["counts"] = finish(done, cancel_on_interrupt=cluster is None).counts
+    if done.left_running:
+        note(
+            f"The jobs that are already training {counted(len(done.left_running), 'run')} keep "
+            "their earlier profile and resources. To move those too, cancel and submit again."
+        )
+    ended = follow(done, cancel_on_interrupt=cluster is None) if wait and not dry_run else None
+    if ended:
+        report["counts"] = ended.counts
     elif done.finished < len(done.runs) and not dry_run:
         note(f"Follow them with: scaling status {shlex.quote(str(out))} --watch")
     if pilot and not dry_run:
@@ -55,3 +61,5 @@ def submit(
         note(f"For estimates at the measured speed: {shlex.join(map(str, again))}")
     if as_json:
         print_json(report)
+    if ended:
+        require_success(ended, done)

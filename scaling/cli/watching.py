@@ -88,8 +88,12 @@ def watch(folder: Path, runs: Collection[str] | None = None) -> Status:
     return wait(folder, runs, print_line)
 
 
-def finish(submission: Submission, cancel_on_interrupt: bool, most_rows: int = 40) -> Status:
-    """Waits for a submission, and refuses to go on if any of its runs failed."""
+def finish(submission: Submission, cancel_on_interrupt: bool, most_rows: int = 40) -> None:
+    """Waits for a submission, and refuses to go on unless it went well."""
+    require_success(follow(submission, cancel_on_interrupt, most_rows), submission)
+
+
+def follow(submission: Submission, cancel_on_interrupt: bool, most_rows: int = 40) -> Status:
     try:
         status = watch(submission.folder, submission.runs)
     except KeyboardInterrupt:
@@ -100,9 +104,22 @@ def finish(submission: Submission, cancel_on_interrupt: bool, most_rows: int = 4
             note("The jobs carry on; `scaling cancel` stops them.")
         raise typer.Exit(130) from None
     note(describe(status, most_rows) if most_rows else summary(status))
-    ours = set(submission.runs)
-    if failed := [row for row in status.rows if row["state"] == "failed" and row["run"] in ours]:
+    return status
+
+
+def require_success(status: Status, submission: Submission | None = None) -> None:
+    """Some runs may diverge, as they do in tuning, but none may fail and one must be left."""
+    names = set(submission.runs) if submission else {row["run"] for row in status.rows}
+    rows = [row for row in status.rows if row["run"] in names]
+    if failed := [row for row in rows if row["state"] == "failed"]:
         raise UserError(
             f"{counted(len(failed), 'run')} failed: {failed[0]['cause']} (`scaling logs` has more)"
         )
-    return status
+    cancelled = {row["run"] for row in rows if row["state"] == "cancelled"}
+    if submission and (withdrawn := cancelled & {*submission.submitted, *submission.to_score}):
+        raise UserError(f"{counted(len(withdrawn), 'run')} got cancelled; submit again to resume")
+    if not any(row["state"] in ("done", "planned") for row in rows):
+        if diverged := [row for row in rows if row["state"] == "diverged"]:
+            cause = diverged[0].get("cause")
+            raise UserError(f"every run that ended has diverged ({cause}); lower the learning rate")
+        raise UserError("no run has finished; submit the sweep again")

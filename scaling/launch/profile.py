@@ -4,9 +4,9 @@ import csv
 import os
 import shutil
 import subprocess
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, field_validator
 
 from scaling.spec.cost.hardware import (
     ASSUMED_GPU,
@@ -21,7 +21,10 @@ from scaling.sweep.file import Text, Words, as_list
 from scaling_base.errors import UserError
 
 OUR_OPTIONS = {"array", "job-name", "output", "error", "signal", "nodes", "ntasks", "time", "chdir"}
-OUR_OPTIONS |= {"ntasks-per-node", "cpus-per-task", "no-requeue", "open-mode", "wrap", "wait"}
+OUR_OPTIONS |= {"ntasks-per-node", "cpus-per-task", "open-mode", "wrap", "wait", "test-only"}
+_SWITCHES = {"exclusive", "contiguous", "hold", "overcommit", "oversubscribe", "reboot", "requeue"}
+_SWITCHES |= {"no-requeue", "no-kill", "spread-job", "use-min-nodes", "parsable", "quiet"}
+_YES_OR_NO = {"1": True, "yes": True, "on": True, "0": False, "no": False, "off": False}
 
 
 class LocalGpu(NamedTuple):
@@ -40,6 +43,32 @@ def _one_line(text: str) -> str:
 Line = Annotated[Text, AfterValidator(_one_line)]
 
 
+def _by_long_name(given: Any) -> Any:
+    """A value stays as it was typed, unless its option takes none."""
+    if not isinstance(given, dict):
+        return given
+    options = {}
+    for key, value in given.items():
+        name = str(key).lstrip("-").lower().replace("_", "-")
+        if len(name) == 1:
+            raise UserError(f"{key}: is a short option; write its long name")
+        if name in _SWITCHES:
+            value = _YES_OR_NO.get(str(value).lower(), value)
+        if name in OUR_OPTIONS and value is not False:
+            raise UserError(f"--{name} is decided for each job by scaling itself; remove it")
+        if isinstance(value, list):
+            value = ",".join(map(str, value))
+        options["clusters" if name == "cluster" else name] = value
+    return options
+
+
+Options = Annotated[
+    dict[Annotated[str, Field(pattern=r"^[\w-]+$")], StrictBool | Line],
+    BeforeValidator(_by_long_name),
+]
+"""Of a SLURM command. `true` gives an option that has no value, and `false` leaves one out."""
+
+
 class ClusterProfile(Record):
     partition: Line
     gpus_per_node: Annotated[int, Field(ge=0)]
@@ -51,6 +80,8 @@ class ClusterProfile(Record):
     constraint: Line | None = None
     gpu_type: Line | None = None
     """SLURM's name for the GPUs, as in `--gres=gpu:TYPE:N`."""
+    gpu_option: Literal["gres", "gpus-per-node", "gpus-per-task", "gpus", "none"] | None = None
+    """The option with which jobs ask for GPUs: `gres`, unless `sbatch` leaves that out."""
     gpu: Text | None = None
     """Which GPU that is, for estimates, where `gpu_type` and `constraint` do not show it."""
     gpu_memory: Annotated[Text, Field(pattern=r"^[1-9]\d{0,2} ?[Gg][Bb]?$")] | None = None
@@ -72,21 +103,36 @@ class ClusterProfile(Record):
     """A command to run Python under, such as `apptainer exec --nv image.sif`."""
     python: Line | None = None
     """The interpreter on the nodes: the one that submits, or `python` in a container."""
-    sbatch: dict[Annotated[str, Field(pattern=r"^-*[\w-]+$")], bool | Line] = {}
-    """Further options, as in `{exclusive: true, exclude: node17}`."""
+    sbatch: Options = {}
+    """Further options, as in `{exclusive: true, exclude: node17, requeue: false}`."""
+    srun: Options = {}
+    """For the `srun` that starts the workers, as in Pyxis's `{container-image: train.sqsh}`."""
 
     @field_validator("gpu")
     @classmethod
     def _known_gpu(cls, name: str | None) -> str | None:
         return name and find_gpu(name).name
 
-    @field_validator("sbatch")
-    @classmethod
-    def _not_ours(cls, options: dict[str, bool | str]) -> dict[str, bool | str]:
-        tidy = {key.lstrip("-").lower().replace("_", "-"): value for key, value in options.items()}
-        if taken := OUR_OPTIONS & tidy.keys():
-            raise UserError(f"--{min(taken)} is set for each job by scaling itself; remove it")
-        return {key: value for key, value in tidy.items() if value is not False}
+    @property
+    def cluster(self) -> str | None:
+        """The one that takes the jobs, where that is not the login node's own."""
+        name = str(self.sbatch.get("clusters") or os.environ.get("SLURM_CLUSTERS", ""))
+        if "," in name or name == "all":
+            raise UserError(
+                f"the jobs could go to any of the clusters {name!r}, whose job ids overlap; "
+                "name one in the profile, as in `sbatch: {clusters: west}`"
+            )
+        return name or None
+
+    @property
+    def in_container(self) -> bool:
+        return bool(self.container or self.srun.keys() & {"container-image", "container-name"})
+
+    def as_in_format_1(self) -> str:
+        """As it went into a pool's name then, with any later setting that it has."""
+        later = {"gpu_option", "gpu_memory", "srun"} - self.model_fields_set
+        then = self.model_copy(update={"max_nodes": self.max_nodes or 8})
+        return then.model_dump_json(exclude=later)
 
     def hardware(self) -> Hardware:
         names = [name for name in (self.gpu, self.gpu_type, self.constraint) if name]

@@ -4,11 +4,12 @@ import platform
 import re
 import secrets
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scaling.launch.backends.base import Backend, JobRequest
-from scaling.launch.backends.jobs import live_jobs, will_look_for_work
+from scaling.launch.backends.base import Backend, Job, JobRequest, OverLimit
+from scaling.launch.backends.jobs import end_jobs, live_jobs, will_look_for_work
 from scaling.launch.backends.local import LocalBackend
 from scaling.launch.backends.slurm import SlurmBackend, warning_seconds
 from scaling.launch.freeze import code_name, freeze_code, provenance
@@ -21,12 +22,13 @@ from scaling.sweep.design import design_fingerprint
 from scaling.sweep.plan import Trunk, steps_to_train
 from scaling.sweep.store.folder import StoredRun, SweepFolder, write_record
 from scaling.sweep.store.queue import Pool, Queue, Task, WorkerOptions
-from scaling.sweep.store.records import Description, PlannedRun, Progress, Provenance
+from scaling.sweep.store.records import Description, PlannedRun, Progress, Provenance, Site
 from scaling_base.errors import UserError, require
 from scaling_base.files import replacing
 
 PILOT_TRUNKS = 6
 LOCAL_STOP_SECONDS = 300
+_NOT_IN_JOBS = {"max_jobs", "max_nodes", "price_per_gpu_hour", "gpu", "gpu_memory"}
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Submission:
     """Those that were missing, and not already in the queue."""
     to_score: list[str] = field(default_factory=list)
     """Those that are trained, and were submitted only for a validation set that they lack."""
+    left_running: list[str] = field(default_factory=list)
+    """Those whose trunks go on training under an earlier profile or earlier `resources`."""
     finished: int = 0
     jobs: int = 0
     scripts: list[str] = field(default_factory=list)
@@ -81,8 +85,15 @@ class _Submitter:
         self.requests: dict[str, JobRequest] = {}
         """For each pool that this submission may send workers to."""
         self.backend: Backend = LocalBackend(folder, estimate.hardware)
-        if self.profile:
-            self.backend = SlurmBackend(folder, self.profile)
+        self.site = Site(fingerprint=digest(platform.node()), cluster=None)
+        if profile := self.profile:
+            self.backend = SlurmBackend(folder, profile)
+            settings = profile.model_dump(exclude=_NOT_IN_JOBS, exclude_defaults=True)
+            self.site = Site(
+                fingerprint=digest([settings, profile.cluster]), cluster=profile.cluster
+            )
+        self.outdated: set[str] = set()
+        """The pools that lose tasks, because the profile or `resources` have changed."""
         self.result = Submission(folder.path, [run.name for run in estimate.plan.runs])
         self.result.warnings = estimate.warnings
         self.assigned: set[str] = set()
@@ -105,19 +116,56 @@ class _Submitter:
         submitted = provenance(plan.file)
         for run in plan.runs:
             self._store(run, submitted)
+        for pool in self.requests:
+            self.folder.save_site(pool, self.site)
         self._release_dead_claims()
         self.folder.save_queue(queue := self._new_queue())
+        if waiting := self._jobs_to_replace():
+            # They keep their places until SLURM has shown that it takes the new profile.
+            with suppress(OverLimit):
+                self._start_jobs(queue)
+            end_jobs(self.folder, queue, waiting)
+            self.folder.save_queue(queue)
+        self._start_jobs(queue)
+        return self.result
+
+    def _start_jobs(self, queue: Queue) -> None:
         # Asked again now that the tasks are saved, for the workers that were just leaving.
-        jobs = live_jobs(self.folder, self.old) if self.jobs else []
+        jobs = live_jobs(self.folder, queue) if self.jobs else []
         job_submission = JobSubmission(self.folder, queue, self.backend, self.requests, jobs)
         try:
             job_submission.start()
         except (UserError, KeyboardInterrupt):
-            if not job_submission.started:
+            if not (job_submission.started or self.result.jobs):
                 self.folder.save_queue(self.old)
             raise
-        self.result.jobs = job_submission.started
-        return self.result
+        self.result.jobs += job_submission.started
+
+    def _jobs_to_replace(self) -> list[Job]:
+        """Those that wait in an outdated pool, in which no trunk waits for them."""
+        emptied = self.outdated - {
+            task.pool
+            for name, task in self.tasks.items()
+            if task.pool in self.outdated
+            and self.folder.has_work(self.folder.trunk(name), task)
+            and not self._is_training(name)
+        }
+        return [job for job in self.jobs if job.pool in emptied and job.state == "PENDING"]
+
+    def _is_training(self, trunk: str) -> bool:
+        holder = self.folder.trunk(trunk).holder()
+        return any(job.worker == holder and job.state != "PENDING" for job in self.jobs)
+
+    def _is_outdated(self, old: Task, new: Task) -> bool:
+        """A newer release of our code, or a measured speed, is no reason to replace a job."""
+        if site := self.folder.site(old.pool):
+            settings = {"placement", "checkpoint_seconds", "hang_seconds", "wandb"}
+            same = old.model_dump(include=settings) == new.model_dump(include=settings)
+            return site != self.site or not same
+        pool = self.old.pools[old.pool]
+        sent_to = self.profile.as_in_format_1() if self.profile else platform.node()
+        made_of = [str(self.folder.path), sent_to, pool.code, pool.nodes, pool.ranks, pool.threads]
+        return old.pool != digest(made_of)[:10]
 
     def _write_tasks(self) -> None:
         live_pools = {job.pool for job in self.jobs if will_look_for_work(self.folder, job)}
@@ -145,7 +193,14 @@ class _Submitter:
                 if old and old.pool in live_pools and not old.pilot and not trunk.failure(old)
                 else ()
             )
-            if new := [run for run in missing if run.name not in in_hand or self._is_rescored(run)]:
+            new = [run for run in missing if run.name not in in_hand or self._is_rescored(run)]
+            if old and in_hand and self._is_outdated(old, self._task(placed, pool, in_hand)):
+                if new or not self._is_training(trunk.name):
+                    self.outdated.add(old.pool)
+                    new = missing
+                else:
+                    self.result.left_running += [run.name for run in missing]
+            if new:
                 for run in new:
                     (self.result.submitted if run in untrained else self.result.to_score).append(
                         run.name
@@ -226,8 +281,7 @@ class _Submitter:
             and placed.trunk.runs[0].row.params < THREADED_ABOVE_PARAMS
         ):
             threads = 1
-        site = self.profile.model_dump_json() if self.profile else platform.node()
-        allocation = placement.nodes, placement.ranks, threads
+        site, allocation = self.site.fingerprint, (placement.nodes, placement.ranks, threads)
         name = digest([str(self.folder.path), site, self.code, allocation, dict(options)])[:10]
         if name not in self.pools:
             self.pools[name] = Pool(
@@ -302,7 +356,7 @@ def require_training() -> None:
 
 def _require_packages(estimate: Estimate) -> None:
     sweep, profile = estimate.plan.sweep, estimate.profile
-    if not (profile and (profile.container or profile.python)):
+    if not (profile and (profile.in_container or profile.python)):
         if not sweep.command:
             require_training()
         if sweep.wandb:

@@ -74,7 +74,7 @@ class LocalBackend:
     def end_jobs(folder: SweepFolder, queue: Queue, jobs: list[Job]) -> None:
         for name in {job.pool for job in jobs if queue.pools[job.pool].host == platform.node()}:
             for process in _processes(folder.pool(name)).values():
-                with suppress(psutil.NoSuchProcess):
+                with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                     process.terminate()
 
 

@@ -7,8 +7,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from scaling.launch.worker.requeueing import requeue_lines
 from scaling.sweep.store.folder import SweepFolder
 from scaling.sweep.store.queue import Pool, Queue
 from scaling_base.errors import UserError
+from scaling_base.files import replacing
 
+TASK_FILE = "task.pkl"
 _OVER_A_LIMIT = re.compile(
     r"SubmitJob|MaxSubmit|Invalid job array|temporarily unavailable", re.IGNORECASE
 )
@@ -37,30 +39,22 @@ class SlurmBackend:
         return self.profile.max_jobs // pools
 
     def scripts(self, request: JobRequest, count: int) -> list[str]:
-        # submitit has no public way to ask what it would hand to sbatch.
-        from submitit.slurm.slurm import _make_sbatch_string
-
-        options, python, jobs = self._job(request)
-        if count > 1:
-            options |= {"map_count": count, "array_parallelism": count}
-        command = f"{python} -u -m submitit.core._submit {shlex.quote(str(jobs))}"
-        return [_make_sbatch_string(command, jobs, **options)]
-
-    def start(self, request: JobRequest, count: int) -> None:
-        sweep = str(self.folder.path)
-        submit_array(*self._job(request), count, work, sweep, request.name, request.options, {})
-
-    def _job(self, request: JobRequest) -> tuple[dict[str, Any], str, Path]:
-        """submitit's options, the command that starts Python, and the job's folder."""
         profile, jobs = self.profile, self.folder.pool(request.name)
         options = job_options(profile, request.pool, jobs, request.seconds or profile.time_limit)
         before, after = requeue_lines(jobs)
-        options |= {"setup": [*profile.setup, before], "teardown": [after]}
-        return options, python_command(profile, self.folder.code(request.pool.code)), jobs
+        options |= {"setup": [*options["setup"], before], "teardown": [after]}
+        if count > 1:
+            options |= {"map_count": count, "array_parallelism": count}
+        return [batch_script(profile, options, self.folder.code(request.pool.code), jobs)]
+
+    def start(self, request: JobRequest, count: int) -> None:
+        (script,), jobs = self.scripts(request, count), self.folder.pool(request.name)
+        arguments = str(self.folder.path), request.name, request.options, {}
+        submit_script(self.profile, script, jobs, work, *arguments)
 
     @staticmethod
     def live_jobs(folder: SweepFolder, queue: Queue) -> list[Job]:
-        """Asks the scheduler once at most. A finished sweep needs none."""
+        """Asks each cluster once at most. A finished sweep needs none."""
         pools = {pool.job_name: name for name, pool in queue.pools.items() if pool.host is None}
         has_work = (
             folder.has_work(folder.trunk(trunk), task)
@@ -69,121 +63,158 @@ class SlurmBackend:
         )
         if not (pools and (shutil.which("squeue") or any(has_work))):
             return []
-        return [Job(pools[name], *rest) for name, *rest in queued_jobs(list(pools))]
+        clusters = {name: _cluster_of(folder, pool) for name, pool in pools.items()}
+        jobs = []
+        for cluster in dict.fromkeys(clusters.values()):
+            names = [name for name in clusters if clusters[name] == cluster]
+            for name, job_id, state, reason, working_folder in queued_jobs(names, cluster):
+                # A copy of a sweep folder knows the names of the original's jobs too.
+                with suppress(OSError):
+                    if folder.pool(pools[name]).samefile(working_folder):
+                        jobs.append(Job(pools[name], job_id, state, reason))
+        return jobs
 
     @staticmethod
     def end_jobs(folder: SweepFolder, queue: Queue, jobs: list[Job]) -> None:
-        if ours := [job.id for job in jobs if queue.pools[job.pool].host is None]:
-            cancel_jobs(ours)
+        for pool in {job.pool for job in jobs if queue.pools[job.pool].host is None}:
+            cancel_jobs([job.id for job in jobs if job.pool == pool], _cluster_of(folder, pool))
+
+
+def _cluster_of(folder: SweepFolder, pool: str) -> str | None:
+    site = folder.site(pool)
+    return site.cluster if site else os.environ.get("SLURM_CLUSTERS")
 
 
 def job_options(profile: ClusterProfile, pool: Pool, jobs: Path, seconds: float) -> dict[str, Any]:
+    """In the form that submitit takes."""
     if re.search(r"[%\\:]", str(jobs)) or not str(jobs).isprintable():
         raise UserError(
             f"a job cannot use {str(jobs)!r}, which has % or \\ or :; choose another folder"
         )
-    cpus = pool.threads * pool.ranks_per_node
-    options: dict[str, Any] = {
-        "job_name": pool.job_name,
+    sbatch: dict[str, Any] = {
         "partition": profile.partition,
         "account": profile.account,
         "qos": profile.qos,
         "constraint": profile.constraint,
+        "clusters": profile.cluster,
+        "cpus-per-task": pool.threads * pool.ranks_per_node,
+        "requeue": not profile.sbatch.get("no-requeue"),
+    }
+    if memory := re.match(r"(\d+) ?(\w)", profile.memory_per_gpu or ""):
+        sbatch["mem"] = f"{int(memory[1]) * pool.ranks_per_node}{memory[2].upper()}"
+    sbatch |= profile.sbatch
+    if pool.on_gpu:
+        sbatch |= _gpu_request(profile, pool)
+    srun = {
+        "kill-on-bad-exit": 1,
+        "cpus-per-task": sbatch["cpus-per-task"],  # Not every srun inherits it from the job.
+        "export": "ALL",  # Or a job's --export=NONE would hide what `setup` has done.
+        **profile.srun,
+    }
+    job_id = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+    return {
+        "job_name": pool.job_name,
         "time": math.ceil(seconds / 60),
         "signal_delay_s": warning_seconds(profile),
         "nodes": pool.nodes,
         "ntasks_per_node": 1,
-        "cpus_per_task": cpus,
         "wckey": None,
         "stderr_to_stdout": True,
-        "setup": profile.setup,
-        # Some versions of srun do not inherit the CPU count from the job.
-        "srun_args": ["--kill-on-bad-exit=1", f"--cpus-per-task={cpus}"],
-        "additional_parameters": {"requeue": True, "chdir": str(jobs)},
+        "setup": [
+            *profile.setup,
+            # One task's SLURM_JOB_ID is its array's, and would stand for every task.
+            f'job="{job_id}"',
+            f'ln -sf {TASK_FILE} {shlex.quote(str(jobs))}/"$job"_submitted.pkl',
+        ],
+        "srun_args": [
+            f"--{name}" if value is True else f"--{name}={value}"
+            for name, value in _given(srun).items()
+        ],
+        "additional_parameters": _given(sbatch | {"chdir": str(jobs)}),
     }
-    if pool.on_gpu:
-        options["gres"] = ":".join(
-            filter(None, ("gpu", profile.gpu_type, str(pool.ranks_per_node)))
-        )
-    if memory := re.match(r"(\d+) ?(\w)", profile.memory_per_gpu or ""):
-        options["mem"] = f"{int(memory[1]) * pool.ranks_per_node}{memory[2].upper()}"
-    for name, value in profile.sbatch.items():
-        options["additional_parameters"][name.replace("-", "_")] = value
-    return options
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, False)}
+
+
+def _gpu_request(profile: ClusterProfile, pool: Pool) -> dict[str, str]:
+    others = profile.sbatch.get("gres")
+    option = profile.gpu_option or ("gpus-per-node" if others is False else "gres")
+    if option == "none" or re.search(r"\bgpu\b", str(others)):
+        return {}
+    count = pool.ranks if option == "gpus" else pool.ranks_per_node
+    gpus = f"{profile.gpu_type}:{count}" if profile.gpu_type else str(count)
+    if option != "gres":
+        return {option: gpus}
+    return {"gres": f"gpu:{gpus},{others}" if others else f"gpu:{gpus}"}
 
 
 def warning_seconds(profile: ClusterProfile) -> int:
     return round(min(profile.checkpoint_warning, profile.time_limit / 3))
 
 
-def python_command(profile: ClusterProfile, code: Path) -> str:
-    """-P keeps the working folder, which could hold other code, off the module path."""
-    python = profile.python or ("python" if profile.container else sys.executable)
+def batch_script(profile: ClusterProfile, options: dict[str, Any], code: Path, jobs: Path) -> str:
+    # submitit has no public way to ask what it would hand to sbatch.
+    from submitit.slurm.slurm import _make_sbatch_string
+
+    python = profile.python or ("python" if profile.in_container else sys.executable)
     # By a shell inside the container, so that the image's own module path is the one extended.
-    with_our_code = 'PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"'
-    return shlex.join([*profile.container, "sh", "-c", with_our_code, str(code), python, "-P"])
+    with_our_code = ["sh", "-c", 'PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"', str(code)]
+    # -P keeps the working folder, which could hold other code, off the module path.
+    runner = [python, "-P", "-u", "-m", "submitit.core._submit", str(jobs)]
+    command = shlex.join([*profile.container, *with_our_code, *runner])
+    return _make_sbatch_string(command, jobs, **options)
 
 
-def submit_array(
-    options: dict[str, Any],
-    python: str,
-    jobs: Path,
-    count: int,
-    task: Callable[..., Any],
-    *arguments: Any,
-) -> list[str]:
-    import submitit
+def submit_script(
+    profile: ClusterProfile, script: str, jobs: Path, task: Callable[..., Any], *arguments: Any
+) -> None:
+    """submitit's executor needs the job's id in sbatch's own words, which a site's wrapper may
+    not print. Here the jobs are known by their name, and each finds the task by itself."""
+    from submitit.helpers import DelayedSubmission
 
     _require("sbatch")
-    executor = submitit.SlurmExecutor(jobs, python=python)
-    executor.update_parameters(**options, array_parallelism=count)
-    try:
-        with _only_our(options):
-            return [
-                job.job_id for job in executor.map_array(task, *([a] * count for a in arguments))
-            ]
-    except submitit.core.utils.FailedJobError as error:
-        for leftover in (*jobs.glob("?" * 32 + ".pkl"), *jobs.glob(".submission_file_*")):
-            if not leftover.is_symlink():
-                leftover.unlink()
-        reason = "; ".join(re.findall(r"sbatch: (?:error: )?(.+)", str(error))) or str(error)
-        if _OVER_A_LIMIT.search(reason):
-            raise OverLimit(
-                f"SLURM takes no more jobs from you ({reason}); submit again later"
-            ) from None
-        raise UserError(f"SLURM refused the job ({reason}); check the cluster profile") from None
-
-
-@contextmanager
-def _only_our(options: dict[str, Any]) -> Iterator[None]:
-    """Hides the variables that would beat the script's options: the user's SBATCH_ defaults, and
-    the SLURM_ ones of an interactive job that we are submitting from."""
-    prefixes = ("SBATCH_", "SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ("SBATCH_",)
-    unset = [name for name in ("account", "qos", "constraint") if options[name] is None]
-    kept = {"SLURM_CONF", "SBATCH_RESERVATION", *(f"SBATCH_{name.upper()}" for name in unset)}
-    names = [name for name in os.environ if name.startswith(prefixes) and name not in kept]
-    hidden = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
-
-
-def queued_jobs(job_names: list[str]) -> list[list[str]]:
-    """The name, id, state and reason of each job that has not ended. Needs no accounting."""
-    listing = run(
-        "squeue",
-        "--noheader",
-        "--array",
-        "--all",
-        f"--name={','.join(job_names)}",
-        "--format=%j|%i|%T|%r",
+    with replacing(jobs / TASK_FILE) as scratch:
+        DelayedSubmission(task, *arguments).dump(scratch)
+    with replacing(file := jobs / "last_submission.sh") as scratch:
+        scratch.touch(0o600)  # The profile's `setup` may hold secrets.
+        scratch.write_text(script, encoding="utf-8")
+    done = subprocess.run(
+        ["sbatch", file], capture_output=True, text=True, env=_for_sbatch(profile), check=False
     )
-    return [line.split("|", 3) for line in listing.splitlines()]
+    if done.returncode:
+        said = done.stderr.strip() or done.stdout.strip()
+        reason = "; ".join(re.findall(r"sbatch: (?:error: )?(.+)", said)) or said
+        if _OVER_A_LIMIT.search(reason):
+            raise OverLimit(f"SLURM takes no more jobs from you ({reason}); submit again later")
+        raise UserError(f"SLURM refused the job ({reason}); check the cluster profile")
 
 
-def cancel_jobs(job_ids: list[str]) -> None:
-    run("scancel", "--quiet", *job_ids)
+def _for_sbatch(profile: ClusterProfile) -> dict[str, str]:
+    """Without the variables that would beat the script's options: the user's SBATCH_ defaults, and
+    the SLURM_ ones of an interactive job that we are submitting from."""
+    hidden: tuple[str, ...] = ("SBATCH_", "SLURM_CLUSTERS")
+    if "SLURM_JOB_ID" in os.environ:
+        hidden += ("SLURM_", "SRUN_")
+    unset = [
+        name
+        for name in ("account", "qos", "constraint", "reservation")
+        if not getattr(profile, name, None) and name not in profile.sbatch
+    ]
+    kept = {"SLURM_CONF", *(f"SBATCH_{name.upper()}" for name in unset)}
+    return {k: v for k, v in os.environ.items() if k in kept or not k.startswith(hidden)}
+
+
+def queued_jobs(job_names: list[str], cluster: str | None) -> list[list[str]]:
+    """The name, id, state, reason and folder of each job that has not ended."""
+    query = f"--name={','.join(job_names)}", "--format=%j|%i|%T|%r|%Z"
+    listing = run("squeue", "--noheader", "--array", "--all", *query, cluster=cluster)
+    return [line.split("|", 4) for line in listing.splitlines() if line.count("|") >= 4]
+
+
+def cancel_jobs(job_ids: list[str], cluster: str | None) -> None:
+    run("scancel", "--quiet", *job_ids, cluster=cluster)
 
 
 def _require(program: str) -> None:
@@ -193,12 +224,13 @@ def _require(program: str) -> None:
         )
 
 
-def run(program: str, *arguments: str) -> str:
+def run(program: str, *arguments: str, cluster: str | None) -> str:
     _require(program)
     # A user's own defaults for these commands could hide jobs.
-    environment = {
-        k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
-    }
+    hidden = ("SQUEUE_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(hidden)}
+    if cluster:
+        environment["SLURM_CLUSTERS"] = cluster
     done = subprocess.run(
         [program, *arguments], capture_output=True, text=True, env=environment, check=False
     )

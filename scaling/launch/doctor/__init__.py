@@ -77,8 +77,8 @@ def doctor(
 
 def _partition(profile: ClusterProfile) -> tuple[Finding, int]:
     """Also the number of nodes to ask for. sbatch takes jobs that a partition will never start."""
-    listing = slurm.run("sinfo", "--noheader", "--all", "--Node", "--format=%R|%N|%l|%s")
-    rows = [line.split("|") for line in listing.splitlines()]
+    listing = slurm.run("sinfo", "-ahN", "--format=%R|%N|%l|%s", cluster=profile.cluster)
+    rows = [line.split("|") for line in listing.splitlines() if "|" in line]
     ours = [row for row in rows if row[0] in profile.partition.split(",")]
     if not ours:
         fix = suggest(profile.partition, dict.fromkeys(row[0] for row in rows))
@@ -144,28 +144,28 @@ class _Visit:
         jobs, pool = self.checkup.jobs, self.checkup.pool
         seconds = min(self.profile.time_limit, JOB_SECONDS + slurm.warning_seconds(self.profile))
         options = slurm.job_options(self.profile, pool, jobs, seconds)
-        del options["additional_parameters"]["requeue"]
-        options["additional_parameters"]["no_requeue"] = True
+        if options["additional_parameters"].pop("requeue", None):
+            options["additional_parameters"]["no-requeue"] = True
         options["teardown"] = [
             f"echo $? > {shlex.quote(str(self.exit_status))}",
             f"command -v scontrol > {shlex.quote(str(self.scontrol))}",
         ]
-        python = slurm.python_command(self.profile, self.folder.code(pool.code))
+        script = slurm.batch_script(self.profile, options, self.folder.code(pool.code), jobs)
         try:
-            slurm.submit_array(options, python, jobs, 1, examine, self.checkup)
+            slurm.submit_script(self.profile, script, jobs, examine, self.checkup)
         except UserError as error:
             found = str(error).rpartition("; ")[0]
             return failure("job", found, fix_for(found, "check the cluster profile"))
         return None
 
     def _queued(self) -> list[list[str]]:
-        return slurm.queued_jobs([self.checkup.pool.job_name])
+        return slurm.queued_jobs([self.checkup.pool.job_name], self.profile.cluster)
 
     def _watch(self, timeout_seconds: float) -> Finding | None:
         """Until the job ends by itself, or else why it has to be stopped."""
         began, said = time.monotonic(), None
         while queued := self._queued():
-            _, job, state, reason = queued[0]
+            _, job, state, reason, _ = queued[0]
             waited, reports = time.monotonic() - began, self.checkup.reports()
             at = [report.at for report in reports]
             if state == "PENDING":
@@ -182,7 +182,7 @@ class _Visit:
             if doing != said:
                 self.on_update(said := doing)
             if set(at) == {"signal"} and not self.checkup.signal_sent.exists():
-                slurm.run("scancel", "--quiet", "--signal=USR2", job)
+                slurm.run("scancel", "--quiet", "--signal=USR2", job, cluster=self.profile.cluster)
                 self.checkup.signal_sent.touch()
             time.sleep(min(10, 0.5 + waited / 30))
         return None
@@ -219,7 +219,7 @@ class _Visit:
         deadline = time.monotonic() + LEAVE_SECONDS
         with suppress(UserError):
             if queued := self._queued():
-                slurm.cancel_jobs([job for _, job, *_ in queued])
+                slurm.cancel_jobs([job for _, job, *_ in queued], self.profile.cluster)
                 while self._queued() and time.monotonic() < deadline:
                     time.sleep(0.5)
 

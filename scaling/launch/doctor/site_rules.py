@@ -8,9 +8,9 @@ from scaling.launch.profile import ClusterProfile
 
 
 def site_warnings(profile: ClusterProfile) -> list[Finding]:
-    config = _settings(slurm.run("scontrol", "show", "config"))
+    config = _settings(slurm.run("scontrol", "show", "config", cluster=profile.cluster))
     partitions = [
-        _settings(slurm.run("scontrol", "show", "partition", name))
+        _settings(slurm.run("scontrol", "show", "partition", name, cluster=profile.cluster))
         for name in profile.partition.split(",")
     ]
     warnings = _preemption(config, partitions, profile), _whole_nodes(config, partitions, profile)
@@ -29,15 +29,22 @@ def _preemption(
     modes = [partition.get("PreemptMode", "") for partition in partitions]
     if profile.qos and config["PreemptType"] == "preempt/qos":
         query = ("--noheader", "--parsable2", "show", "qos", profile.qos, "format=PreemptMode")
-        own = slurm.run("sacctmgr", *query).strip().upper()
+        own = slurm.run("sacctmgr", *query, cluster=None).strip().upper()
         modes = modes if own in ("", "CLUSTER") else [own]
-    if not any("CANCEL" in mode for mode in modes):
+    never_requeued = profile.sbatch.get("no-requeue") or (
+        profile.sbatch.get("requeue") is False and config.get("JobRequeue") == "0"
+    )
+    if any("CANCEL" in mode for mode in modes):
+        rule = "PreemptMode=CANCEL"
+    elif never_requeued and any("REQUEUE" in mode for mode in modes):
+        rule = "it may not be requeued"
+    else:
         return None
     seconds = config.get("KillWait", "30")
     return Finding(
         "preemption",
         "warning",
-        f"a preempted job is cancelled (PreemptMode=CANCEL), with about {seconds} s to save",
+        f"a preempted job is cancelled ({rule}), with about {seconds} s to save",
         "submit again after a preemption, to resume from the last checkpoint; lower "
         "resources.checkpoint_every to lose less",
     )

@@ -34,7 +34,7 @@ def work(sweep: str, pool_name: str, options: WorkerOptions, local_gpus: dict[st
     if pool is None:  # Its submission was withdrawn before it started.
         return
     board = Noticeboard(folder.pool(pool_name), job.job_id, pool.nodes)
-    starts = None if pool.host else starts_file(folder.pool(pool_name), job.raw_job_id)
+    starts = None if pool.host else starts_file(folder.pool(pool_name))
     supervisor = Supervisor(folder, pool_name, pool, job.job_id, board, starts, options)
     # submitit's handlers save on one rank only, ignore SIGTERM, and give up after three time-outs.
     for number in (signal.SIGUSR2, signal.SIGTERM, signal.SIGINT):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from scaling.sweep.store.records import (
     PlannedRun,
     Result,
     Score,
+    Site,
     Speed,
     Stored,
 )
@@ -37,6 +39,14 @@ _SCORES = ("loss", "bits_per_byte")
 Kind = TypeVar("Kind", bound=BaseModel)
 
 
+class LockedOut(UserError):
+    def __init__(self, error: PermissionError) -> None:
+        super().__init__(
+            f"you may not use {error.filename}; leave this to its owner, or have them share the "
+            "sweep folder with a group that you are in, by `chgrp -R GROUP` and `chmod -R g+rwX`"
+        )
+
+
 def read_record(path: Path | str, kind: type[Kind], tries: int = 5, **known: str) -> Kind | None:
     """None if the file is not there yet."""
     try:
@@ -45,6 +55,8 @@ def read_record(path: Path | str, kind: type[Kind], tries: int = 5, **known: str
         return validate(kind, content | known if isinstance(content, dict) else content)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except PermissionError as error:
+        raise LockedOut(error) from None
     except OSError as error:
         if error.errno != errno.ESTALE or tries == 1:
             raise
@@ -239,6 +251,8 @@ class SweepFolder:
         folder = cls(Path(path).resolve())
         try:
             found = folder.marker.format
+        except LockedOut:
+            raise
         except UserError:  # Unlike the other files, no submit would write it again.
             example = json.dumps({"format": FORMAT, "name": "NAME"})
             raise UserError(f"{path}/{MARKER} is damaged; it should hold {example}") from None
@@ -255,6 +269,8 @@ class SweepFolder:
             if names or path.is_file():
                 raise UserError(f"{path} holds other files; give --out a new or empty folder")
             write_record(path / MARKER, Marker(format=FORMAT, name=name))
+            with suppress(OSError):  # New files then have the folder's group, whoever makes them.
+                path.chmod(path.stat().st_mode | stat.S_ISGID)
         return cls.open(path)
 
     @property
@@ -308,12 +324,32 @@ class SweepFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """For the commands that change the queue. Workers never need it."""
-        with lease(self.path / ".lease"):
-            yield
+        """For the commands that change the queue. Workers never need it.
+
+        What is written meanwhile, and by the jobs that are started, gets the permissions that the
+        marker has, so that one user's umask cannot lock the others out.
+        """
+        mode = (self.path / MARKER).stat().st_mode
+        own_umask = os.umask(~(mode | (mode & 0o444) >> 2 | 0o700) & 0o777)
+        try:
+            with lease(self.path / ".lease"):
+                yield
+        except PermissionError as error:
+            if not Path(error.filename or "").is_relative_to(self.path):
+                raise
+            raise LockedOut(error) from None
+        finally:
+            os.umask(own_umask)
 
     def pool(self, name: str) -> Path:
         return self.path / "jobs" / name
+
+    def site(self, pool: str) -> Site | None:
+        """None in format 1."""
+        return read_record(self.pool(pool) / "site.json", Site)
+
+    def save_site(self, pool: str, site: Site) -> None:
+        write_record(self.pool(pool) / "site.json", site)
 
     def code(self, name: str) -> Path:
         return self.path / "code" / name

@@ -179,6 +179,14 @@ class Failure(Stored):
     cause: str
 
 
+class Site(Stored):
+    """`jobs/POOL/site.json`: where a pool's jobs were sent."""
+
+    fingerprint: str
+    """Of the profile's settings that shape a job, or of this machine's name."""
+    cluster: str | None
+
+
 class Usage(Stored):
     job: str
     gpus: int
