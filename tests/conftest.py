@@ -110,6 +110,16 @@ def out(tmp_path):
 
 
 @pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "out"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk]).returncode:
+        pytest.skip("filling a disk needs the right to mount one")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.fixture
 def paced(sweep_file, tmp_path):
     """Writes a sweep of the model in launch/paced.py, with dropout, for a resume to get wrong."""
     shutil.copy(ROOT / "tests/launch/paced.py", tmp_path)
@@ -122,6 +132,15 @@ def paced(sweep_file, tmp_path):
         )
 
     return write
+
+
+@pytest.fixture
+def on_loopback(tmp_path_factory, monkeypatch):
+    """torchrun's store would listen on every interface. This binds it to 127.0.0.1."""
+    library = tmp_path_factory.mktemp("loopback") / "loopback.so"
+    source = ROOT / "tests/launch/loopback.c"
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library], check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
 
 
 @pytest.fixture(scope="session")

@@ -8,11 +8,15 @@ from scaling.sweep.store.folder import SweepFolder
 from scaling.sweep.store.records import Result, Score
 
 
+def store(sweep, out):
+    """Submits, but starts no worker. Returns the runs that would train."""
+    with patch.object(LocalBackend, "start"):
+        return [SweepFolder.open(out).run(name) for name in submit(sweep, out).submitted]
+
+
 def finish(sweep, out, outcome):
     """`outcome` gives a run's loss and any columns of its result, from its row."""
-    with patch.object(LocalBackend, "start"):
-        names = submit(sweep, out).submitted
-    for run in map(SweepFolder.open(out).run, names):
+    for run in store(sweep, out):
         columns = {"state": "done"} | outcome(dict(run.description.row))
         score = Score(loss=columns.pop("loss"), bits_per_byte=columns.pop("bits_per_byte", None))
         if columns["state"] == "done":

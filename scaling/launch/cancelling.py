@@ -32,7 +32,11 @@ def cancel(sweep_folder: Path | str, runs: Sequence[str] = ()) -> list[str]:
                 "make room, or cancel the whole sweep, which needs none"
             ) from None
         queue, cancelled = _without(folder, named)
-        _end_idle_jobs(folder, queue)
+        if not _end_idle_jobs(folder, queue):
+            raise UserError(
+                f"the disk of {folder.path} is full, and its jobs have not left; "
+                "make room and cancel again, or have their owner cancel them"
+            ) from None
     return cancelled
 
 
@@ -49,11 +53,13 @@ def _without(folder: SweepFolder, named: set[str]) -> tuple[Queue, list[str]]:
     return queue.model_copy(update={"tasks": tasks}), cancelled
 
 
-def _end_idle_jobs(folder: SweepFolder, queue: Queue) -> None:
-    """Another user's jobs cannot be signalled, but leave when they find their tasks gone."""
+def _end_idle_jobs(folder: SweepFolder, queue: Queue) -> bool:
+    """Whether they have left. Another user's cannot be signalled, but leave when they find their
+    tasks gone."""
     busy, deadline = {task.pool for task in queue.tasks.values()}, time.monotonic() + WAIT_SECONDS
     end_jobs(folder, queue, [job for job in live_jobs(folder, queue) if job.pool not in busy])
-    while time.monotonic() < deadline and any(
-        job.pool not in busy and job.state != "PENDING" for job in live_jobs(folder, queue)
-    ):
+    while any(job.pool not in busy and job.state != "PENDING" for job in live_jobs(folder, queue)):
+        if time.monotonic() > deadline:
+            return False
         time.sleep(0.5)
+    return True

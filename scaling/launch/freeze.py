@@ -9,7 +9,9 @@ from pathlib import Path
 import scaling_base
 from scaling.spec.code import files_under, fingerprint_files
 from scaling.sweep.store.folder import SweepFolder
-from scaling.sweep.store.records import Provenance
+from scaling.sweep.store.records import Provenance, TrainerFiles
+from scaling.sweep.trainer_files import absolute, is_profile
+from scaling_base.files import replacing
 
 _BASE = Path(scaling_base.__file__).parent
 OUR_PACKAGES = (Path(__file__).parents[1], _BASE, _BASE.with_name("scaling_laws"))
@@ -27,9 +29,22 @@ def freeze_code(folder: SweepFolder, name: str, user_code: Sequence[Path]) -> No
     scratch = frozen.with_name(".copying")
     shutil.rmtree(scratch, ignore_errors=True)
     for file, place in files_under([*OUR_PACKAGES, *user_code]):
-        (scratch / place).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, scratch / place)
+        if not is_profile(file):  # Its `setup` may hold secrets.
+            (scratch / place).parent.mkdir(parents=True, exist_ok=True)
+            ours = any(map(file.is_relative_to, OUR_PACKAGES))  # Other users' jobs may run these.
+            (shutil.copyfile if ours else shutil.copy)(file, scratch / place)
     scratch.rename(frozen)
+
+
+def freeze_trainer(folder: SweepFolder, files: TrainerFiles, home: Path) -> None:
+    """The copies are for their owner alone, since a command may name a file of keys."""
+    for name, fingerprint in files.files.items():
+        if not (copy := folder.trainer_file(fingerprint)).exists():
+            original = absolute(home, name)
+            with replacing(copy) as scratch:
+                scratch.touch(original.stat().st_mode & 0o100 | 0o600)
+                scratch.write_bytes(original.read_bytes())
+    folder.save_trainer_files(files)
 
 
 def provenance(sweep_file: Path) -> Provenance:

@@ -8,9 +8,9 @@ from scaling.sweep.store.folder import SweepFolder
 TAIL_BYTES = 200_000
 
 
-def tail(log: Path, lines: int) -> list[str]:
+def tail(log: Path, lines: int, start: int = 0) -> list[str]:
     with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - max(TAIL_BYTES, 200 * lines)))
+        file.seek(max(start, log.stat().st_size - max(TAIL_BYTES, 200 * lines)))
         return file.read().decode(errors="replace").strip().splitlines()[-lines:]
 
 

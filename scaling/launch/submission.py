@@ -12,7 +12,7 @@ from scaling.launch.backends.base import Backend, Job, JobRequest, OverLimit
 from scaling.launch.backends.jobs import end_jobs, live_jobs, will_look_for_work
 from scaling.launch.backends.local import LocalBackend
 from scaling.launch.backends.slurm import SlurmBackend, warning_seconds
-from scaling.launch.freeze import code_name, freeze_code, provenance
+from scaling.launch.freeze import code_name, freeze_code, freeze_trainer, provenance
 from scaling.launch.job_submission import JobSubmission
 from scaling.launch.planning.estimate import THREADED_ABOVE_PARAMS, Estimate, plan
 from scaling.launch.planning.placed_trunk import PlacedTrunk
@@ -21,8 +21,8 @@ from scaling.spec.record import digest
 from scaling.sweep.design import design_fingerprint
 from scaling.sweep.plan import Trunk, steps_to_train
 from scaling.sweep.store.folder import StoredRun, SweepFolder, write_record
-from scaling.sweep.store.queue import Pool, Queue, Task, WorkerOptions
-from scaling.sweep.store.records import Description, PlannedRun, Progress, Provenance, Site
+from scaling.sweep.store.queue import Pool, Queue, Site, Task, WorkerOptions
+from scaling.sweep.store.records import Description, PlannedRun, Progress, Provenance
 from scaling_base.errors import UserError, require
 from scaling_base.files import replacing
 
@@ -85,15 +85,13 @@ class _Submitter:
         self.requests: dict[str, JobRequest] = {}
         """For each pool that this submission may send workers to."""
         self.backend: Backend = LocalBackend(folder, estimate.hardware)
-        self.site = Site(fingerprint=digest(platform.node()), cluster=None)
+        self.sent_to = digest(platform.node())
         if profile := self.profile:
             self.backend = SlurmBackend(folder, profile)
             settings = profile.model_dump(exclude=_NOT_IN_JOBS, exclude_defaults=True)
-            self.site = Site(
-                fingerprint=digest([settings, profile.cluster]), cluster=profile.cluster
-            )
+            self.sent_to = digest([settings, profile.cluster])
         self.outdated: set[str] = set()
-        """The pools that lose tasks, because the profile or `resources` have changed."""
+        """The pools that lose tasks to others, as when the profile has changed."""
         self.result = Submission(folder.path, [run.name for run in estimate.plan.runs])
         self.result.warnings = estimate.warnings
         self.assigned: set[str] = set()
@@ -113,11 +111,13 @@ class _Submitter:
         plan = self.estimate.plan
         if plan.design.runs:
             write_record(self.folder.design_file(design_fingerprint(self.sweep)), plan.design)
+        for files in plan.trainers:
+            freeze_trainer(self.folder, files, plan.file.parent)
         submitted = provenance(plan.file)
         for run in plan.runs:
             self._store(run, submitted)
-        for pool in self.requests:
-            self.folder.save_site(pool, self.site)
+        for pool, request in self.requests.items():
+            self.folder.save_site(pool, self._site(request.options))
         self._release_dead_claims()
         self.folder.save_queue(queue := self._new_queue())
         if waiting := self._jobs_to_replace():
@@ -156,12 +156,16 @@ class _Submitter:
         holder = self.folder.trunk(trunk).holder()
         return any(job.worker == holder and job.state != "PENDING" for job in self.jobs)
 
-    def _is_outdated(self, old: Task, new: Task) -> bool:
-        """A newer release of our code, or a measured speed, is no reason to replace a job."""
+    def _site(self, options: WorkerOptions) -> Site:
+        cluster = self.profile.cluster if self.profile else None
+        return Site(fingerprint=self.sent_to, cluster=cluster, options=options)
+
+    def _is_outdated(self, old: Task, new: Task, options: WorkerOptions) -> bool:
+        """A newer release of our code is no reason to replace a job."""
         if site := self.folder.site(old.pool):
             settings = {"placement", "checkpoint_seconds", "hang_seconds", "wandb"}
             same = old.model_dump(include=settings) == new.model_dump(include=settings)
-            return site != self.site or not same
+            return site != self._site(options) or not same
         pool = self.old.pools[old.pool]
         sent_to = self.profile.as_in_format_1() if self.profile else platform.node()
         made_of = [str(self.folder.path), sent_to, pool.code, pool.nodes, pool.ranks, pool.threads]
@@ -184,7 +188,7 @@ class _Submitter:
                 gpu_hours += placed.gpu_hours * self._share_left(placed.trunk, untrained)
             options = WorkerOptions(
                 trunks_per_gpu=1 if self.pilot else placed.trunks_per_gpu,
-                self_check=self.sweep.resources.self_check,
+                self_check=placed.resources.self_check,
             )
             pool = self._pool_for(placed, options)
             old = self.old.tasks.get(trunk.name)
@@ -194,13 +198,18 @@ class _Submitter:
                 else ()
             )
             new = [run for run in missing if run.name not in in_hand or self._is_rescored(run)]
-            if old and in_hand and self._is_outdated(old, self._task(placed, pool, in_hand)):
+            if (
+                old
+                and in_hand
+                and self._is_outdated(old, self._task(placed, pool, in_hand), options)
+            ):
                 if new or not self._is_training(trunk.name):
-                    self.outdated.add(old.pool)
                     new = missing
                 else:
                     self.result.left_running += [run.name for run in missing]
             if new:
+                if old and old.pool != pool:
+                    self.outdated.add(old.pool)
                 for run in new:
                     (self.result.submitted if run in untrained else self.result.to_score).append(
                         run.name
@@ -281,7 +290,7 @@ class _Submitter:
             and placed.trunk.runs[0].row.params < THREADED_ABOVE_PARAMS
         ):
             threads = 1
-        site, allocation = self.site.fingerprint, (placement.nodes, placement.ranks, threads)
+        site, allocation = self.sent_to, (placement.nodes, placement.ranks, threads)
         name = digest([str(self.folder.path), site, self.code, allocation, dict(options)])[:10]
         if name not in self.pools:
             self.pools[name] = Pool(
@@ -305,8 +314,8 @@ class _Submitter:
             runs=runs,
             placement=placed.placement,
             estimated_seconds_per_step=placed.seconds / placed.trunk.steps,
-            checkpoint_seconds=self.sweep.resources.checkpoint_every,
-            hang_seconds=self.sweep.resources.hang_timeout,
+            checkpoint_seconds=placed.resources.checkpoint_every,
+            hang_seconds=placed.resources.hang_timeout,
             wandb=self.sweep.wandb,
             pilot=self.pilot,
             working_folder=self.estimate.plan.file.parent,

@@ -43,6 +43,10 @@ def files_under(paths: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
                 yield file, place
 
 
+def fingerprint_file(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+
+
 def fingerprint_files(paths: Sequence[Path], words: Sequence[str] = (), suffix: str = "") -> str:
     """Covers the name and content of every file that ends in `suffix`."""
     checksum = hashlib.sha256(repr(list(words)).encode())

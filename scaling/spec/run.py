@@ -9,6 +9,8 @@ from scaling.spec.training import TrainSpec
 
 TRAINING_VERSION = 1
 """Rises whenever a change to the training code changes its results."""
+BRANCHING = {"branch_from", "branch_to", "branch_step"}
+"""The placeholders with which the user's own trainer takes part in branching."""
 
 
 class RunSpec(Record):
@@ -44,6 +46,13 @@ class CommandSpec(Record):
     data: str | None
     """A fingerprint of the training data, where the sweep names any."""
 
+    @property
+    def branches(self) -> bool:
+        return all(any(f"{{{name}}}" in word for word in self.arguments) for name in BRANCHING)
+
     def identities(self) -> tuple[str, str]:
         run = digest(self.model_dump(exclude={"values": {"data"}}))
-        return run, run
+        if not self.branches or self.values.get("schedule", "cosine") == "cosine":
+            return run, run
+        budget = {"tokens", "steps", "cooldown_steps", "branch_step"}
+        return run, digest(self.model_dump(exclude={"values": {"data", *budget}}))

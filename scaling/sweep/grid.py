@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from scaling.spec.cost.placement import ResourceSettings
 from scaling.spec.data import DataSettings
 from scaling.spec.model import ModelSettings
 from scaling.spec.record import Quantity, Record, field_name
@@ -37,6 +38,8 @@ class Point(NamedTuple):
     target: Target
     overrides: dict[str, dict[str, Any]]
     """By section, the settings in which the run departs from the rest of the file."""
+    resources: dict[str, Any]
+    """Likewise. They change nothing of what the run is."""
 
 
 _SECTIONS: dict[str, type[Record]] = {
@@ -71,19 +74,36 @@ def expand_points(sweep: SweepFile, designed: Sequence[dict[str, Any]] = ()) -> 
                     f"{place}: needs exactly one of {', '.join(BUDGET_AXES)}, "
                     "as in `grid: {params: [20K, 50K], tokens: [250K, 1M]}`"
                 )
-            yield Point(place, target, sections)
+            resources = sections.pop("resources", {})
+            if resources:
+                validate(ResourceSettings, resources, f"{place}.resources")
+            yield Point(place, target, sections, resources)
 
 
 def _locate_all(
     axes: Mapping[str, Any], place: str, sweep: SweepFile
 ) -> dict[tuple[str, str], Any]:
     located = {}
-    for axis, values in axes.items():
+    for axis, values in _flattened(axes, place):
         setting = _locate(axis, place, sweep)
         if setting in located:
             raise UserError(f"{place}.{axis}: given twice; keep one")
         located[setting] = values
     return located
+
+
+def _flattened(axes: Mapping[str, Any], place: str) -> Iterator[tuple[str, Any]]:
+    """A run may hold its `resources` as a section."""
+    for axis, value in axes.items():
+        if field_name(axis) != "resources":
+            yield axis, value
+        elif isinstance(value, dict):
+            yield from ((f"resources.{key}", each) for key, each in value.items())
+        else:
+            raise UserError(
+                f"{place}.resources: set these at the top of the file, or for one run, as in "
+                "`runs: [{params: 3B, tokens: 60B, resources: {gpus: 16}}]`"
+            )
 
 
 def _locate(axis: str, place: str, sweep: SweepFile) -> tuple[str, str]:
@@ -95,11 +115,17 @@ def _locate(axis: str, place: str, sweep: SweepFile) -> tuple[str, str]:
     for section, kind in _SECTIONS.items():
         if named_section in ("", section) and key in kind.model_fields:
             return section, key
-    if sweep.command and any(f"{{{axis}}}" in argument for argument in sweep.command):
+    passed = any(f"{{{axis}}}" in argument for argument in sweep.command)
+    if passed and axis not in ("gpus", "nodes"):
         return "command", axis
+    if named_section in ("", "resources") and key in ResourceSettings.model_fields:
+        return "resources", key
     known = [
         "objective",
         "data",
         *(key for kind in _SECTIONS.values() for key in kind.model_fields),
     ]
-    raise UserError(f"{place}.{axis}: unknown key; {suggest(key, known)}")
+    hint = suggest(key, ResourceSettings.model_fields if named_section == "resources" else known)
+    if sweep.command and not named_section:
+        hint += f" (for an axis of your own, pass {{{axis}}} in the command)"
+    raise UserError(f"{place}.{axis}: unknown key; {hint}")

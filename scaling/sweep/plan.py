@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from scaling.spec.cost.placement import ResourceSettings
 from scaling.spec.data import DataSpec
 from scaling.spec.training import Precision
+from scaling.sweep.command import require_axes_passed
 from scaling.sweep.design import designed_runs
 from scaling.sweep.file import RecipeFile, SweepFile
 from scaling.sweep.grid import expand_points
@@ -15,7 +17,7 @@ from scaling.sweep.resolve import DescribeData, Resolver
 from scaling.sweep.settings_file import read_settings
 from scaling.sweep.store.earlier import EarlierRuns
 from scaling.sweep.store.folder import SweepFolder
-from scaling.sweep.store.records import Design, PlannedRun
+from scaling.sweep.store.records import Design, PlannedRun, TrainerFiles
 from scaling_base.errors import UserError, errors_in
 from scaling_base.files import user_path
 
@@ -24,6 +26,18 @@ from scaling_base.files import user_path
 class Trunk:
     name: str
     runs: tuple[PlannedRun, ...]
+
+    def resources(self, shared: ResourceSettings) -> ResourceSettings:
+        """What its runs set, the longest last, over the sweep's. A run that sets its GPUs or its
+        nodes leaves the other to follow."""
+        for run in self.runs:
+            if run.resources:
+                own = ResourceSettings.model_validate(run.resources)
+                changes = own.model_dump(exclude_unset=True)
+                if changes.keys() & {"gpus", "nodes"}:
+                    changes = {"gpus": None, "nodes": None} | changes
+                shared = shared.model_copy(update=changes)
+        return shared
 
     @property
     def steps(self) -> int:
@@ -52,6 +66,7 @@ class Plan:
     design: Design
     before_data: bool = False
     """Made on the file's `expected_data`, so it can be read but not trained."""
+    trainers: tuple[TrainerFiles, ...] = ()
 
     @cached_property
     def outlook(self) -> Outlook:
@@ -106,14 +121,23 @@ def plan_sweep(
         resolver = Resolver(sweep, folder, describe_data, precision, EarlierRuns(out))
         design = Design(runs=designed_runs(sweep, resolver))
         runs: dict[str, PlannedRun] = {}
-        for run in map(resolver.resolve, expand_points(sweep, design.runs)):
+        resolved = [(point, resolver.resolve(point)) for point in expand_points(sweep, design.runs)]
+        if sweep.command and not all(run.name in resolver.earlier.runs for _, run in resolved):
+            require_axes_passed(resolved)
+        for point, run in resolved:
+            if run.name in runs and runs[run.name].resources != run.resources:
+                raise UserError(
+                    f"{point.place}: some runs differ only in their resources, which do not "
+                    "change a run; give each run one value"
+                )
             if run.name in runs and runs[run.name].measures != run.measures:
                 raise UserError(
                     "grid: some runs differ only in what they are scored on; name each "
                     "validation set under data.validation, and every run is scored on them all"
                 )
             runs[run.name] = run
-        plan = Plan(file.resolve(), sweep, tuple(runs.values()), design, before_data)
+        trainers = tuple(resolver.trainer.found.values())
+        plan = Plan(file.resolve(), sweep, tuple(runs.values()), design, before_data, trainers)
         if sweep.design.has_target:
             require_target_met(sweep.design, plan.outlook)
     return plan

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scaling.spec.code import fingerprint_files, fingerprint_imports, source_of
+from scaling.spec.code import fingerprint_imports, source_of
 from scaling.spec.counts import count_params, training_flops
 from scaling.spec.data import DataSettings, DataSpec, Objective
 from scaling.spec.model import Family, ModelSettings, ModelSpec
@@ -14,13 +14,14 @@ from scaling.spec.recipe import resolve_training
 from scaling.spec.run import TRAINING_VERSION, RunSpec
 from scaling.spec.shapes import family_and_context, resolve_model
 from scaling.spec.training import Precision, TrainSettings, TrainSpec
-from scaling.sweep.command import resolve_command, trainer_files
+from scaling.sweep.command import resolve_command
 from scaling.sweep.file import SweepFile
 from scaling.sweep.grid import Point, Target
 from scaling.sweep.settings_file import validate
 from scaling.sweep.store.earlier import EarlierRuns
 from scaling.sweep.store.records import Json, PlannedRun, Row, RunSettings
 from scaling.sweep.store.variant import variant_of
+from scaling.sweep.trainer_files import Trainer, code_paths
 from scaling_base.errors import UserError, errors_in
 from scaling_base.quantities import format_quantity
 
@@ -53,8 +54,8 @@ class Resolver:
     ) -> None:
         self.sweep, self.folder, self.precision = sweep, folder, precision
         self.describe_data, self.earlier = describe_data, earlier
-        self.trainer_files = trainer_files(sweep, folder)
-        self.trainer_code = fingerprint_files(self.trainer_files) if sweep.command else None
+        self.code = code_paths(sweep, folder)
+        self.trainer = Trainer(sweep.command, self.code, folder, earlier)
         self.base = sweep.model_dump(
             mode="json", include={"data", "model", "train"}, exclude_unset=True
         )
@@ -62,6 +63,9 @@ class Resolver:
         self._data, self._imports = cache(self._make_data), cache(self._fingerprint_imports)
 
     def resolve(self, point: Point) -> PlannedRun:
+        if axes := {key: value for key, value in point.resources.items() if key in self._once_axes}:
+            own = point.overrides.get("command", {}) | axes
+            point = point._replace(overrides=point.overrides | {"command": own})
         key = json.dumps(point.overrides, default=str), point.target.params
         if key not in self._setups:
             self._setups[key] = self._make_setup(*key, point.place)
@@ -77,7 +81,7 @@ class Resolver:
             lr=train.lr,
             batch_tokens=train.batch_tokens,
         )
-        spec = command = None
+        spec = command = files = None
         if setup.model and setup.data:
             spec = RunSpec(
                 model=setup.model,
@@ -86,11 +90,9 @@ class Resolver:
                 version=TRAINING_VERSION,
                 code=setup.imports,
             )
-        if self.sweep.command and self.trainer_code:
-            extra = point.overrides.get("command", {})
-            command = resolve_command(
-                self.sweep.command, self.trainer_code, row, train, spec, extra
-            )
+        if self.sweep.command:
+            files = self.trainer.files(axes := point.overrides.get("command", {}))
+            command = resolve_command(self.sweep.command, files.code, row, train, spec, axes)
         identified = command or spec
         assert identified
         identity, trunk = identified.identities()
@@ -106,7 +108,16 @@ class Resolver:
             settings=setup.settings,
             forecast=point.target.forecast,
             code=setup.code,
+            trainer_files=files.name if files else None,
+            resources=point.resources,
         )
+
+    @cached_property
+    def _once_axes(self) -> set[str]:
+        """Format 1 took a run's `gpus` or `nodes` for axes of the command, and so into its name."""
+        commands = (run.command for run in self.earlier.runs.values() if run.command)
+        alike = (each for each in commands if list(each.arguments) == self.sweep.command)
+        return {"gpus", "nodes"} & {name for command in alike for name in command.values}
 
     def _training(self, setup: _Setup, target: Target, place: str) -> TrainSpec:
         params = setup.row["params"]
@@ -139,7 +150,7 @@ class Resolver:
         model = (
             resolve_model(model_settings, data.vocab_size, params, self.folder) if data else None
         )
-        code = self.trainer_files
+        code = self.code
         if model and data:
             chosen |= {"data": data.settings.model_dump(mode="json", exclude_defaults=True)}
             chosen |= {"objective": data.objective}
@@ -161,8 +172,8 @@ class Resolver:
         variant = variant_of(model_settings, model, params is not None, data, train, self.precision)
         imports = None
         if self.sweep.command:
-            variant |= overrides.get("command", {})
-            variant |= {"trainer": fingerprint_files(code, self.sweep.command)}
+            axes = overrides.get("command", {})
+            variant |= axes | {"trainer": self.trainer.files(axes).variant}
         elif (
             model
             and model.custom
@@ -185,7 +196,7 @@ class Resolver:
 
     def _fingerprint_imports(self, module_fingerprint: str, module: Path) -> str | None:
         """Of the `code` beside a custom model's own module."""
-        others = [path for path in self.trainer_files if path != module]
+        others = [path for path in self.code if path != module]
         if not others or self.earlier.trained_with(module_fingerprint, others, self.folder):
             return None
         return fingerprint_imports(others, self.folder)

@@ -25,6 +25,10 @@ TASK_FILE = "task.pkl"
 _OVER_A_LIMIT = re.compile(
     r"SubmitJob|MaxSubmit|Invalid job array|temporarily unavailable", re.IGNORECASE
 )
+FIXES = {
+    "--gres": "if the site forbids --gres, set the profile's gpu_option to gpus-per-node",
+    "requeue": "if the site forbids requeues, add `requeue: false` under the profile's `sbatch`",
+}
 
 
 class NoAnswer(UserError):
@@ -49,8 +53,8 @@ class SlurmBackend:
 
     def start(self, request: JobRequest, count: int) -> None:
         (script,), jobs = self.scripts(request, count), self.folder.pool(request.name)
-        arguments = str(self.folder.path), request.name, request.options, {}
-        submit_script(self.profile, script, jobs, work, *arguments)
+        sweep = str(self.folder.path)
+        submit_script(self.profile, script, jobs, work, sweep, request.name, request.options, {})
 
     @staticmethod
     def live_jobs(folder: SweepFolder, queue: Queue) -> list[Job]:
@@ -77,7 +81,9 @@ class SlurmBackend:
     @staticmethod
     def end_jobs(folder: SweepFolder, queue: Queue, jobs: list[Job]) -> None:
         for pool in {job.pool for job in jobs if queue.pools[job.pool].host is None}:
-            cancel_jobs([job.id for job in jobs if job.pool == pool], _cluster_of(folder, pool))
+            ids = [job.id for job in jobs if job.pool == pool]
+            with suppress(NoAnswer):  # They may be another user's.
+                cancel_jobs(ids, _cluster_of(folder, pool))
 
 
 def _cluster_of(folder: SweepFolder, pool: str) -> str | None:
@@ -188,13 +194,15 @@ def submit_script(
         reason = "; ".join(re.findall(r"sbatch: (?:error: )?(.+)", said)) or said
         if _OVER_A_LIMIT.search(reason):
             raise OverLimit(f"SLURM takes no more jobs from you ({reason}); submit again later")
-        raise UserError(f"SLURM refused the job ({reason}); check the cluster profile")
+        fixes = (fix for option, fix in FIXES.items() if option in reason)
+        fix = next(fixes, "check the cluster profile")
+        raise UserError(f"SLURM refused the job ({reason}); {fix}")
 
 
 def _for_sbatch(profile: ClusterProfile) -> dict[str, str]:
-    """Without the variables that would beat the script's options: the user's SBATCH_ defaults, and
-    the SLURM_ ones of an interactive job that we are submitting from."""
-    hidden: tuple[str, ...] = ("SBATCH_", "SLURM_CLUSTERS")
+    """Without the variables that would beat the script's options: the user's SBATCH_ defaults, a
+    port that all jobs would share, and the SLURM_ ones of a job that we are submitting from."""
+    hidden: tuple[str, ...] = ("SBATCH_", "SLURM_CLUSTERS", "MASTER_ADDR", "MASTER_PORT")
     if "SLURM_JOB_ID" in os.environ:
         hidden += ("SLURM_", "SRUN_")
     unset = [

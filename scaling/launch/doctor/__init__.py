@@ -154,8 +154,10 @@ class _Visit:
         try:
             slurm.submit_script(self.profile, script, jobs, examine, self.checkup)
         except UserError as error:
-            found = str(error).rpartition("; ")[0]
-            return failure("job", found, fix_for(found, "check the cluster profile"))
+            found, _, fix = str(error).rpartition("; ")
+            return failure(
+                "job", found, fix if fix in slurm.FIXES.values() else fix_for(found, fix)
+            )
         return None
 
     def _queued(self) -> list[list[str]]:

@@ -9,8 +9,6 @@ from scaling.sweep.store.folder import SweepFolder
 LOG_LINES = 15
 
 _FIXES_BY_REASON = {
-    r"--(gres|gpus)": "set the profile's gpu_option to the one that this site takes",
-    "requeue": "add `requeue: false` under the profile's `sbatch`",
     "account": "set the profile's `account` to one of: sacctmgr show assoc user=$USER",
     "MaxSubmit|SubmitJob": "wait for some of your jobs to end",
     "time ?limit|MaxWall": "lower the profile's time_limit",

@@ -1,6 +1,5 @@
 """The body of the doctor's job: what it checks on each node."""
 
-import multiprocessing
 import os
 import platform
 import signal
@@ -9,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from scaling.data.describe import has_changed
 from scaling.launch.worker.attempt import choose_network
 from scaling.launch.worker.failures import node_name
+from scaling.launch.worker.forking import ForkedRank
 from scaling.spec.cost.hardware import Gpu, match_gpu
 from scaling.spec.run import RunSpec
 from scaling.sweep.store.folder import read_record, write_record
@@ -49,8 +48,6 @@ FIXES = {
     'end with exec "$@"',
 }
 """By check, in the order in which they run."""
-
-_FORK = multiprocessing.get_context("fork")
 
 
 class Finding(NamedTuple):
@@ -161,23 +158,14 @@ class _Node:
     def _run(self, name: str, check: Callable[[int], str | Finding], ranks: int = 1) -> bool:
         """In fresh processes, as training is, so that a crash or a hang is a finding too."""
         self._post(name)
-        started = []
-        for local_rank in range(ranks):
-            receiver, sender = _FORK.Pipe(duplex=False)
-            process = _FORK.Process(target=_answer, args=(name, partial(check, local_rank), sender))
-            process.start()
-            sender.close()
-            started.append((process, receiver))
+        started = [ForkedRank(partial(_answer, name, check), rank) for rank in range(ranks)]
         deadline, findings = time.monotonic() + CHECK_SECONDS, []
-        for _, receiver in started:
-            try:
-                answered = receiver.poll(max(0, deadline - time.monotonic()))
-                findings.append(receiver.recv() if answered else failure(name, "the check hung"))
-            except EOFError:
-                findings.append(failure(name, "the check crashed its process"))
-        for process, _ in started:
-            process.kill()
-            process.join(10)
+        for rank in started:
+            found = rank.message(max(0, deadline - time.monotonic()))
+            silence = "hung" if time.monotonic() >= deadline else "crashed its process"
+            findings.append(found or failure(name, f"the check {silence}"))
+        for rank in started:
+            rank.kill()
         self.findings.append(min(findings, key=lambda finding: finding.state == "ok"))
         return self.findings[-1].state == "ok"
 
@@ -279,15 +267,19 @@ def _python() -> str:
     return f"Python {platform.python_version()}"
 
 
-def _answer(name: str, check: Callable[[], str | Finding], sender: Connection) -> None:
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+def _answer(
+    name: str,
+    check: Callable[[int], str | Finding],
+    local_rank: int,
+    send: Callable[[Finding], None],
+) -> None:
     try:
-        found = check()
+        found = check(local_rank)
     except Exception as error:
         lines = [line for line in str(error).splitlines() if line.strip()] or [""]
         kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
         found = failure(name, f"{kind}{lines[0][:300]}")
-    sender.send(found if isinstance(found, Finding) else Finding(name, "ok", found))
+    send(found if isinstance(found, Finding) else Finding(name, "ok", found))
     time.sleep(CHECK_SECONDS)  # Other ranks may still need this one.
 
 

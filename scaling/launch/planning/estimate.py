@@ -162,8 +162,13 @@ def _place(trunk: Trunk, planned: Plan, hardware: Hardware) -> PlacedTrunk:
     run, on_this_machine = trunk.runs[0], hardware.time_limit is None
     flops = trunk.flops + len(trunk.runs) * run.scoring_flops
     work = Workload(run.our_spec, run.row.params, run.row.width, trunk.flops_per_step, flops)
-    too_slow = leaves_gpus_idle if on_this_machine else None
-    return PlacedTrunk(**vars(book(work, planned.sweep.resources, hardware, too_slow)), trunk=trunk)
+    if run.command:
+        work = work._replace(batch_tokens=run.row.batch_tokens, stand_in=run.spec)
+    # The user's own trainer gets several GPUs only where it needs them.
+    too_slow = leaves_gpus_idle if on_this_machine and not run.command else None
+    resources = trunk.resources(planned.sweep.resources)
+    booking = book(work, resources, hardware, too_slow)
+    return PlacedTrunk(**vars(booking), trunk=trunk, resources=resources)
 
 
 def _with_measured_speeds(

@@ -7,6 +7,7 @@ from functools import cached_property
 from scaling.spec.cost.booking import Booking
 from scaling.spec.cost.hardware import Hardware
 from scaling.spec.cost.memory import peak_bytes
+from scaling.spec.cost.placement import ResourceSettings
 from scaling.sweep.plan import Trunk
 
 SHORTEST_JOB_SECONDS = 900
@@ -15,6 +16,7 @@ SHORTEST_JOB_SECONDS = 900
 @dataclass(frozen=True)
 class PlacedTrunk(Booking):
     trunk: Trunk
+    resources: ResourceSettings
     gpu_busy: float | None = None
     """The part of a step for which the GPU is at work, where a GPU has measured it."""
     trunks_per_gpu: int = 1

@@ -21,9 +21,11 @@ def share_gpus(
     trunks: list[PlacedTrunk], settings: ResourceSettings, hardware: Hardware
 ) -> list[PlacedTrunk]:
     """`trunks` come longest first, and keep their order."""
-    if settings.trunks_per_gpu:
-        return _shared(trunks, could_share(trunks, settings.trunks_per_gpu, hardware))
-    idle = [placed for placed in trunks if placed.busy_seconds < MOSTLY_BUSY * placed.seconds]
+    for count in filter(None, {placed.resources.trunks_per_gpu for placed in trunks}):
+        asking = [placed for placed in trunks if placed.resources.trunks_per_gpu == count]
+        trunks = _shared(trunks, could_share(asking, count, hardware))
+    free = (placed for placed in trunks if not placed.resources.trunks_per_gpu)
+    idle = [placed for placed in free if placed.busy_seconds < MOSTLY_BUSY * placed.seconds]
     best = trunks
     # Each trunk needs a core of its own to launch its kernels.
     for count in range(2, min(hardware.threads_per_gpu, MOST_TRUNKS_PER_GPU) + 1):

@@ -13,27 +13,26 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from scaling.launch.worker.failures import Failure, classify, failure_of
+from scaling.launch.worker.forking import ForkedRank
 from scaling.launch.worker.heartbeat import Heartbeat
-from scaling.launch.worker.own_trainer import run_command
+from scaling.launch.worker.own_trainer import Launch, OwnTrainer
 from scaling.spec.cost.memory import own_share
 from scaling.spec.record import Record
 from scaling.sweep.store.folder import SweepFolder
 from scaling.sweep.store.queue import Pool, Task, WorkerOptions
-
-# Forking from a worker that has already imported torch makes a fresh process nearly free.
-_FORK = multiprocessing.get_context("fork")
 
 
 class Assignment(Record):
     token: str
     trunk: str
     task: Task
-    own_trainer: bool
+    launch: Launch | None
+    """Of the user's own trainer, which gets an attempt for each run."""
     options: WorkerOptions
 
 
@@ -42,7 +41,12 @@ class Attempt:
         self.folder, self.pool, self.node, self.assignment = folder, pool, node, assignment
         self.rendezvous = folder.pool(assignment.task.pool) / f"{assignment.token}.rendezvous"
         self.threads = max(1, pool.threads // assignment.options.trunks_per_gpu)
-        if not assignment.own_trainer:
+        self.own_trainer = None
+        if launch := assignment.launch:
+            self.own_trainer = OwnTrainer(
+                folder, assignment.task, pool, node, launch, assignment.token
+            )
+        else:
             # Each rank would otherwise start a compiler process for every core of the node.
             os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(self.threads))
             # Asking CUDA itself during the import would start the driver, which no fork survives.
@@ -51,60 +55,65 @@ class Attempt:
                 import torch._dynamo  # noqa: F401
             gc.freeze()
         self.heartbeat = Heartbeat()
-        self.ranks = []
-        for local_rank in range(1 if assignment.own_trainer else pool.ranks_per_node):
-            receiver, sender = _FORK.Pipe(duplex=False)
-            process = _FORK.Process(target=self._be_rank, args=(local_rank, sender))
-            process.start()
-            sender.close()
-            self.ranks.append((process, receiver))
+        count = 1 if self.own_trainer else pool.ranks_per_node
+        self.ranks = [ForkedRank(self._be_rank, local_rank) for local_rank in range(count)]
 
     @property
     def sentinels(self) -> list[int]:
         """Each becomes ready when its rank ends."""
-        return [process.sentinel for process, _ in self.ranks if process.exitcode is None]
+        return [rank.process.sentinel for rank in self.ranks if rank.process.exitcode is None]
 
     @property
     def succeeded(self) -> bool:
-        return all(process.exitcode == 0 for process, _ in self.ranks)
+        return all(rank.process.exitcode == 0 for rank in self.ranks)
 
     @property
     def failed(self) -> bool:
-        return any(process.exitcode for process, _ in self.ranks)
+        return any(rank.process.exitcode for rank in self.ranks)
 
     def end(self) -> list[Failure]:
         """Kills whatever is left, and returns what went wrong before that."""
-        failures = [failure_of(p.exitcode, pipe) for p, pipe in self.ranks if p.exitcode]
-        for process, pipe in self.ranks:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid or 0, signal.SIGKILL)
-            process.kill()
-            process.join(60)
-            pipe.close()
+        failures = [
+            rank.message() or failure_of(exit_code)
+            for rank in self.ranks
+            if (exit_code := rank.process.exitcode)
+        ]
+        for rank in self.ranks:
+            rank.kill()
+        if self.own_trainer:
+            self.own_trainer.kill()
         self.ranks = []
         shutil.rmtree(self.rendezvous, ignore_errors=True)
         return failures
 
-    def _be_rank(self, local_rank: int, sender: Connection) -> None:
-        os.setpgid(0, 0)
-        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-        threading.Thread(target=_die_with_worker, daemon=True).start()
+    def _be_rank(self, local_rank: int, send: Callable[[Failure], None]) -> None:
+        threading.Thread(target=self._die_with_worker, daemon=True).start()
         try:
             rank = self.node * self.pool.ranks_per_node + local_rank
             _log_to(self.folder.trunk(self.assignment.trunk).log(rank))
-            self._train(rank, local_rank)
+            choose_network(self.pool)
+            if self.own_trainer:
+                self.own_trainer.train(self.heartbeat, self.rendezvous)
+            else:
+                self._train(rank, local_rank)
         except Exception as error:
-            sender.send(classify(error))
-            traceback.print_exc()
+            send(classify(error))
+            if not isinstance(error, ChildProcessError):  # The command has said its own.
+                traceback.print_exc()
             sys.exit(1)
+
+    def _die_with_worker(self) -> None:
+        if worker := multiprocessing.parent_process():
+            # Polled, since later ranks inherit the pipe that would otherwise tell of its death.
+            while os.getppid() == worker.pid:
+                time.sleep(0.2)
+            if self.own_trainer:
+                self.own_trainer.kill()
+            os.killpg(0, signal.SIGKILL)
 
     def _train(self, rank: int, local_rank: int) -> None:
         folder, pool, task = self.folder, self.pool, self.assignment.task
         trunk = folder.trunk(self.assignment.trunk)
-        if self.assignment.own_trainer:
-            run_command(folder, trunk, task, pool, self.node, self.heartbeat)
-            return
-        choose_network(pool)
         import torch
 
         from scaling.train.ranks import join_ranks
@@ -146,11 +155,3 @@ def _log_to(path: Path) -> None:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
     faulthandler.enable()
-
-
-def _die_with_worker() -> None:
-    if worker := multiprocessing.parent_process():
-        # Polled, since later ranks inherit the pipe that would otherwise tell of its death.
-        while os.getppid() == worker.pid:
-            time.sleep(0.2)
-        os.killpg(0, signal.SIGKILL)

@@ -5,8 +5,6 @@ import os
 import platform
 import re
 import signal
-from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Literal, NamedTuple
 
 from scaling.spec.cost.hardware import BrokenGpuError
@@ -29,6 +27,13 @@ class Failure(NamedTuple):
     """The one to keep away from, by SLURM's name for it."""
 
 
+class CommandKilled(ChildProcessError):
+    """The user's own trainer, or one of its ranks, got SIGKILL."""
+
+
+KILLED = Failure("killed", "killed again and again; if for host memory, raise memory_per_gpu")
+
+
 def node_name() -> str:
     return os.environ.get("SLURMD_NODENAME", platform.node())
 
@@ -39,6 +44,8 @@ def is_disk_full(error: BaseException) -> bool:
 
 def classify(error: Exception) -> Failure:
     summary = first_line(error)
+    if isinstance(error, CommandKilled):
+        return KILLED
     if isinstance(error, UserError):
         return Failure("refused", summary)
     if isinstance(error, BrokenGpuError) or _BROKEN_GPU.search(str(error)):
@@ -48,6 +55,8 @@ def classify(error: Exception) -> Failure:
     if isinstance(error, MemoryError) or any(
         words in str(error) for words in ("out of memory", "can't allocate memory", "ALLOC_FAILED")
     ):
+        if isinstance(error, ChildProcessError):  # We have no say in its micro-batch.
+            return Failure("error", f"{summary}; raise resources.gpus, or use less memory")
         return Failure("memory", "out of memory, even one example at a time; raise resources.gpus")
     return Failure(
         "error",
@@ -55,11 +64,9 @@ def classify(error: Exception) -> Failure:
     )
 
 
-def failure_of(exit_code: int, pipe: Connection) -> Failure:
-    with suppress(EOFError):
-        if pipe.poll():
-            return pipe.recv()
+def failure_of(exit_code: int) -> Failure:
+    """Of a rank that ended without a word."""
     if exit_code == -signal.SIGKILL:
-        return Failure("killed", "killed again and again; if for host memory, raise memory_per_gpu")
+        return KILLED
     ending = signal.Signals(-exit_code).name if exit_code < 0 else f"exit status {exit_code}"
     return Failure("error", f"the training process ended with {ending}")

@@ -13,6 +13,7 @@ from scaling.launch.usage import Meter, gpus_held
 from scaling.launch.worker.attempt import Assignment, Attempt
 from scaling.launch.worker.failures import Failure, Kind
 from scaling.launch.worker.nodes import POLL_SECONDS, Noticeboard
+from scaling.launch.worker.own_trainer import Launch
 from scaling.spec.cost.hardware import BrokenGpuError
 from scaling.spec.cost.placement import Placement
 from scaling.sweep.store.folder import StoredRun, StoredTrunk, SweepFolder
@@ -138,7 +139,7 @@ class Supervisor:
             token=secrets.token_hex(6),
             trunk=trunk.name,
             task=task,
-            own_trainer=own_trainer,
+            launch=Launch.of_next_run(self.folder, task, self.pool) if own_trainer else None,
             options=self.options,
         )
         self.board.post(assignment)

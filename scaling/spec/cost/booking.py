@@ -6,6 +6,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from scaling_base.quantities import format_quantity
 
 CPU_ACTIVATION_BYTES = 1e9
 """What further examples may add to the memory of a process on a CPU."""
+OWN_TRAINER_BYTES_PER_PARAM = 20
+"""Weights, gradients and Adam's moments take 16, shared among the GPUs; the rest is headroom."""
 
 
 class DoesNotFit(UserError):
@@ -35,6 +38,10 @@ class Workload(NamedTuple):
     flops_per_step: float
     flops: float
     """Of all its steps, and of scoring its runs."""
+    batch_tokens: float = math.inf
+    """Of the user's own trainer."""
+    stand_in: RunSpec | None = None
+    """Our run that is most like the own trainer's, where the sweep shows us its data."""
 
 
 @dataclass(frozen=True)
@@ -67,17 +74,9 @@ def book(
     """The fewest GPUs on which the trunk fits and is not `too_slow`, or the most that help."""
     too_slow = too_slow or (lambda booking: booking.seconds > resources.finish_within)
     spec, chosen = work.spec, None
+    if spec is None:
+        return _book_own_trainer(work, resources, hardware, too_slow)
     for nodes, ranks_per_node in _allocations(resources, hardware):
-        if spec is None:  # The user's own trainer divides its work itself.
-            whole = Placement(
-                nodes=nodes,
-                ranks_per_node=ranks_per_node,
-                zero_stage=0,
-                micro_batch=1,
-                activation_checkpointing=False,
-                compile=False,
-            )
-            return _timed(work, whole, resources, hardware)
         fewest_tokens = max(BUSY_TOKENS, spec.data.example_tokens)
         if chosen and spec.train.batch_tokens / (nodes * ranks_per_node) < fewest_tokens:
             break
@@ -86,7 +85,6 @@ def book(
         if chosen and not too_slow(chosen):
             break
     if chosen is None:
-        assert spec
         fix = "leave `resources` unset, or raise the profile's max_nodes"
         if spec.train.optimizer == "muon":
             fix += ", or use AdamW, whose state can be sharded"
@@ -95,6 +93,38 @@ def book(
             f"{nodes * ranks_per_node} {(hardware.gpu or ASSUMED_GPU).name} GPUs; {fix}"
         )
     return chosen
+
+
+def _book_own_trainer(
+    work: Workload,
+    resources: ResourceSettings,
+    hardware: Hardware,
+    too_slow: Callable[[Booking], bool],
+) -> Booking:
+    """It divides its work itself, so only its GPUs are chosen, and it is never refused."""
+
+    def on(nodes: int, ranks_per_node: int) -> Booking:
+        whole = Placement(
+            nodes=nodes,
+            ranks_per_node=ranks_per_node,
+            zero_stage=0,
+            micro_batch=1,
+            activation_checkpointing=False,
+            compile=False,
+        )
+        return _timed(work, whole, resources, hardware)
+
+    if work.stand_in:
+        with suppress(UserError):
+            ours = book(work._replace(spec=work.stand_in), resources, hardware, too_slow).placement
+            return on(ours.nodes, ours.ranks_per_node)
+    for allocation in _allocations(resources, hardware):
+        booking = on(*allocation)
+        ranks = booking.placement.ranks
+        fits = OWN_TRAINER_BYTES_PER_PARAM * work.params / ranks <= usable_bytes(hardware.gpu_bytes)
+        if fits and (work.batch_tokens / (2 * ranks) < BUSY_TOKENS or not too_slow(booking)):
+            break
+    return booking
 
 
 def _timed(

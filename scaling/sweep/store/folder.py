@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from scaling.spec.run import RunSpec
 from scaling.sweep.settings_file import validate
-from scaling.sweep.store.queue import Queue, Task
+from scaling.sweep.store.queue import Queue, Site, Task
 from scaling.sweep.store.records import (
     Description,
     Failure,
@@ -24,9 +24,9 @@ from scaling.sweep.store.records import (
     PlannedRun,
     Result,
     Score,
-    Site,
     Speed,
     Stored,
+    TrainerFiles,
 )
 from scaling_base.errors import UserError, suggest, unknown_version
 from scaling_base.files import lease, write_atomically
@@ -360,6 +360,18 @@ class SweepFolder:
             path for path in self.code("").glob("[!.]*") if ("-" not in path.name) == of_format_1
         ]
 
+    def trainer_files(self, name: str | None) -> TrainerFiles:
+        path = self.path / "trainers" / f"{name}.json"
+        if not (files := read_record(path, TrainerFiles)):
+            raise UserError(f"{path} is missing; submit the sweep again")
+        return files
+
+    def save_trainer_files(self, files: TrainerFiles) -> None:
+        write_record(self.path / "trainers" / f"{files.name}.json", files)
+
+    def trainer_file(self, fingerprint: str) -> Path:
+        return self.path / "trainers" / "files" / fingerprint
+
     def design_file(self, fingerprint: str) -> Path:
         return self.path / "designs" / f"{fingerprint}.json"
 
@@ -367,7 +379,7 @@ class SweepFolder:
     def compiled(self) -> Path:
         return self.path / "compiled"
 
-    def names_in(self, subfolder: str) -> list[str]:
+    def names_in(self, subfolder: Path | str) -> list[str]:
         try:
             return sorted(os.listdir(self.path / subfolder))  # noqa: PTH208
         except FileNotFoundError:
@@ -379,7 +391,10 @@ def _size_and_budget(run: StoredRun) -> tuple[float, float]:
 
 
 def is_sweep_folder(path: Path) -> bool:
-    return (path / MARKER).is_file()
+    try:
+        return (path / MARKER).is_file()
+    except PermissionError as error:
+        raise LockedOut(error) from None
 
 
 def find_run(path: Path, name: str | None = None) -> StoredRun:

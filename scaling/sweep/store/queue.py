@@ -32,6 +32,15 @@ class WorkerOptions(Record):
     self_check: bool = True
 
 
+class Site(Record):
+    """`jobs/POOL/site.json`: where a pool's jobs were sent, and what they were told."""
+
+    fingerprint: str
+    """Of the profile's settings that shape a job, or of this machine's name."""
+    cluster: str | None
+    options: WorkerOptions
+
+
 class Task(Record):
     """The runs of one trunk that a pool is to train."""
 

@@ -71,6 +71,10 @@ class PlannedRun(Stored):
     code: tuple[Path, ...]
     """The sweep file's `code`, the scripts of its command, and then any custom model's module."""
     forecast: Json | None
+    trainer_files: str | None = None
+    """The name of the list of its command's files."""
+    resources: Json = {}
+    """Those that it sets for itself."""
 
     @property
     def data(self) -> DataSpec | None:
@@ -133,10 +137,32 @@ class Result(Stored):
 
 
 class Score(Stored):
-    """`scores/FINGERPRINT.json`: the final weights on one validation set."""
+    """`scores/FINGERPRINT.json`: the final weights on one validation set. Other keys are the
+    named scores of the user's own trainer, and become columns."""
+
+    model_config = ConfigDict(extra="allow")
 
     loss: float
     bits_per_byte: float | None = None
+
+
+class TrainerFiles(Stored):
+    """`trainers/NAME.json`: the files of the user's own trainer, as its runs had them."""
+
+    command: str
+    """A fingerprint of the command, and of the values of its own axes."""
+    apart: str
+    """A fingerprint of the `code` that does not hold the sweep file."""
+    code: str
+    """The fingerprint in the runs' identities."""
+    variant: str
+    """The fingerprint in the runs' group."""
+    files: dict[str, str]
+    """The fingerprint of each, by its path from the sweep file's folder."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.command}-{self.code}"
 
 
 class Design(Stored):
@@ -177,14 +203,6 @@ class Memory(Stored):
 class Failure(Stored):
     task: str = Field(alias="order")
     cause: str
-
-
-class Site(Stored):
-    """`jobs/POOL/site.json`: where a pool's jobs were sent."""
-
-    fingerprint: str
-    """Of the profile's settings that shape a job, or of this machine's name."""
-    cluster: str | None
 
 
 class Usage(Stored):

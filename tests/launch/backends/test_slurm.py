@@ -80,10 +80,10 @@ def test_jobs_on_one_node_get_their_own_gpus(sweep_file, profile_file, out):
         "import json,os,pathlib,sys,time; me=pathlib.Path(sys.argv[1])\n"
         "(me.parent/'here').touch()\n"
         "while len(list(me.parents[2].glob('*/trainer/here'))) < 3: time.sleep(0.1)\n"
-        "me.write_text(json.dumps(dict(loss=int(os.environ['CUDA_VISIBLE_DEVICES']))))"
+        "me.write_text(json.dumps(dict(loss=1+int(os.environ['CUDA_VISIBLE_DEVICES']))))"
     )
     sweep = sweep_file(
-        command=[sys.executable, "-c", script, "{result}"],
+        command=[sys.executable, "-c", script, "{result}", "{seed}"],
         grid={"params": "10K", "tokens": "20K", "seed": [0, 1, 2]},
     )
     profile = profile_file(gpus_per_node=4, cpus_per_gpu=1, sbatch={"nodelist": "n2"})
@@ -103,7 +103,7 @@ def test_a_job_that_is_given_a_whole_node_is_charged_for_it(sweep_file, profile_
         grid={"params": "10K", "tokens": "20K"},
     )
     watch.train(sweep, out, profile_file(gpus_per_node=4, sbatch={"exclusive": True}))
-    assert [usage["gpus"] for usage in usages(SweepFolder(out))] == [4]
+    assert [usage.gpus for usage in usages(SweepFolder(out))] == [4]
 
 
 def test_a_refused_job_names_the_reason_and_queues_nothing(sweep_file, profile_file, out):

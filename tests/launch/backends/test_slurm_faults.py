@@ -2,7 +2,6 @@
 
 import os
 import random
-import subprocess
 import time
 from contextlib import suppress
 
@@ -14,16 +13,6 @@ from tests.launch import watch
 from tests.launch.watch import run
 
 pytestmark = pytest.mark.usefixtures("slurm")
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "out"
-    disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk]).returncode:
-        pytest.skip("filling a disk needs the right to mount one")
-    yield disk
-    run("umount", "--lazy", disk)
 
 
 @pytest.mark.whole_cluster
@@ -138,7 +127,7 @@ def test_a_storm_of_fifty_kills(paced, profile_file, tmp_path, out):
 
 def test_a_job_requeues_itself_and_not_its_array(sweep_file, profile_file, out):
     sweep = sweep_file(
-        command=["sh", "-c", "echo started; sleep 100", "{result}"],
+        command=["sh", "-c", "echo started; sleep 100", "{result}", "{seed}"],
         grid={"params": "10K", "tokens": "20K", "seed": [0, 1]},
     )
     submit(sweep, out, profile_file(setup="set -e"))

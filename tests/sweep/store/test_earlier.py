@@ -11,6 +11,8 @@ import pytest
 import scaling
 from scaling.data.prepare import standard_library_files
 from scaling.sweep.store.folder import SweepFolder
+from scaling_base.errors import UserError
+from tests import made_up
 from tests.conftest import ROOT
 from tests.launch import watch
 
@@ -111,3 +113,39 @@ def test_runs_keep_their_names(earlier, sweep_file, tmp_path, keys):
     (tmp_path / "train.py").touch()
     earlier(STORE_ONLY, sweep := sweep_file(**keys), tmp_path / "out")
     assert names(sweep, tmp_path / "out") == set(SweepFolder(tmp_path / "out").names_in("runs"))
+
+
+def test_an_own_trainer_keeps_its_runs_until_a_file_is_edited(earlier, sweep_file, tmp_path):
+    home = tmp_path / "project"
+    (home / "pkg").mkdir(parents=True)
+    for name in ("train.py", "pkg/train.py", "config.json"):
+        (home / name).write_text("{}")
+    styles = {
+        "config.json": {"command": "python train.py --config=config.json {tokens} {result}"},
+        "pkg/train.py": {"command": "python -m pkg.train {tokens} {result}", "code": "."},
+        "train.py": {
+            "command": "python train.py {gpus} {result}",
+            "runs": [{"params": "10K", "tokens": "20K", "gpus": 1}],
+            "grid": {"seed": [0, 1]},
+        },
+    }
+    sweeps = [sweep_file(f"project/{n}.yaml", **keys) for n, keys in enumerate(styles.values())]
+    each = "[s.submit(sweep, sweep[:-5]) for sweep in sys.argv[1:]]"
+    earlier(STORE_ONLY.replace("s.submit(*sys.argv[1:])", each), *sweeps)
+    (home / "report.html").write_text("made since")
+    for sweep, edited in zip(sweeps, styles, strict=True):
+        out = sweep.with_suffix("")
+        before = set(SweepFolder(out).names_in("runs"))
+        assert names(sweep, out) == before
+        status = (home / edited).stat()
+        (home / edited).write_text("[]")
+        if edited == "train.py":  # New runs are held to today's rules.
+            with pytest.raises(UserError, match="never receives"):
+                names(sweep, out)
+        else:
+            assert names(sweep, out).isdisjoint(before)
+        (home / edited).write_text("{}")
+        os.utime(home / edited, ns=(status.st_atime_ns, status.st_mtime_ns))
+        assert {run.name for run in made_up.store(sweep, out)} == before
+        (home / edited).touch()  # From now on its content counts, and not its time.
+        assert names(sweep, out) == before
