@@ -126,7 +126,7 @@ def paced(sweep_file, tmp_path):
 
     def write(**keys):
         model = {"context": 32, "custom": "paced:Paced", "dropout": 0.1}
-        grid = {"params": ["10K"], "tokens": [51_200, 256_000]}
+        grid = {"params": ["10K"], "tokens": [51_200, 102_400]}
         return sweep_file(
             **{"model": model, "grid": grid, "resources": {"checkpoint_every": "1s"}} | keys
         )

@@ -120,7 +120,7 @@ def test_ctrl_c_leaves_no_process_and_a_sweep_that_resumes(paced, tmp_path, out)
     watch.until(lambda: watch.step(out))
     now = status(out)
     assert now.counts == {"running": 1, "queued": 1}
-    assert now.seconds_left == pytest.approx(0.1 * (1040 - watch.step(out)), rel=0.9)
+    assert now.seconds_left == pytest.approx(0.1 * (440 - watch.step(out)), rel=0.9)
     waiting.send_signal(signal.SIGINT)
     assert waiting.wait() == 130
     assert not watch.processes(out)

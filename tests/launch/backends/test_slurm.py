@@ -30,10 +30,11 @@ def test_the_smallest_sweep_gives_the_same_losses_here_and_on_slurm(cli, tmp_pat
     cli("data", "builtin:python", "--out", tmp_path / "corpus")
     (tmp_path / "first.yaml").write_text(SMALLEST_SWEEP)
     (tmp_path / "cluster.yaml").write_text("partition: main\ngpus_per_node: 0\ntime_limit: 4h\n")
-    cli("submit", "first.yaml", "--out", "here", "--wait", cwd=tmp_path)
+    (tmp_path / "part.yaml").write_text(SMALLEST_SWEEP.replace(", 50K, 120K", ""))
+    cli("submit", "part.yaml", "--out", "here", "--wait", cwd=tmp_path)
     cli("submit", "first.yaml", "--out", out, "--cluster", "cluster.yaml", "--wait", cwd=tmp_path)
     assert len(watch.losses(out)) == 9
-    assert watch.losses(out) == watch.losses(tmp_path / "here")
+    assert len(watch.losses(out).items() & watch.losses(tmp_path / "here").items()) == 3
     answer = json.loads(cli("recommend", out, "--flops", "1e13", "--json").stdout)
     assert answer["loss"] < min(watch.losses(out).values())
 

@@ -39,22 +39,24 @@ def test_jobs_on_another_cluster_are_tracked(sweep, profile_file, out, tmp_path)
     assert submit(sweep("echo started; sleep 100", seeds=2), out, profile).jobs == 0
     assert len(cancel(out)) == 2
     assert str(out) not in run("squeue", "--clusters=west", "--format=%Z")
-    assert doctor(profile, tmp_path, sweep()).findings[1].found == "ran on w1"
+    found = {each.check: each.found for each in doctor(profile, tmp_path, sweep()).findings}
+    assert found["job"] == "ran on w1"
+    assert "may not be requeued" in found["preemption"]
 
 
 def test_a_site_that_forbids_gres_and_requeue(sweep, profile_file, out, tmp_path):
-    gpus = WEST | {"gpus_per_node": 4, "cpus_per_gpu": 1}
-    with pytest.raises(UserError, match=r"--gres is not allowed.*gpu_option"):
-        submit(sweep(), out, profile_file(**gpus))
-    gpus |= {"gpu_option": "gpus-per-node"}
-    with pytest.raises(UserError, match=r"--requeue is not allowed.*requeue: false"):
-        submit(sweep(), out, profile_file(**gpus | {"sbatch": {"clusters": "west"}}))
     # The first start is told to save, the second loses its worker, and the third finishes.
     script = """
         echo >> $0/count; case $(cat $0/count | wc -l) in
           1) scancel --signal=USR2 $SLURM_JOB_ID; sleep 100;;
           2) kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 100;;
         esac; echo '{"loss": '$(echo $CUDA_VISIBLE_DEVICES | tr , ' ' | wc -w)'}' > $1"""
+    gpus = WEST | {"gpus_per_node": 4, "cpus_per_gpu": 1}
+    with pytest.raises(UserError, match=r"--gres is not allowed.*gpu_option"):
+        submit(sweep(script), out, profile_file(**gpus))
+    gpus |= {"gpu_option": "gpus-per-node"}
+    with pytest.raises(UserError, match=r"--requeue is not allowed.*requeue: false"):
+        submit(sweep(script), out, profile_file(**gpus | {"sbatch": {"clusters": "west"}}))
     watch.train(sweep(script, resources={"gpus": 2}), out, profile_file(**gpus))
     assert list(watch.losses(out).values()) == [2]
     assert len(list(out.glob("jobs/*/*_log.out"))) == 3
@@ -74,9 +76,9 @@ def test_options_reach_sbatch_and_srun_and_secrets_stay_private(sweep, profile_f
         srun={"task-prolog": str(prolog)},
         setup=["export HF_TOKEN=hf_secret", f"export PYTHONPATH={os.pathsep.join(sys.path)}"],
     )
-    script = """echo '{"loss": '$FROM_SRUN${#HF_TOKEN}$SLURM_MEM_PER_NODE'}' > $1"""
+    script = """echo '{"loss": '$FROM_SRUN${#HF_TOKEN}'}' > $1"""
     watch.train(sweep(script, code="."), out, profile)
-    assert list(watch.losses(out).values()) in ([39], [390], [3916000])
+    assert list(watch.losses(out).values()) == [39]
     files = (path for path in out.rglob("*") if path.is_file())
     (script,) = (path for path in files if b"hf_secret" in path.read_bytes())
     assert script.stat().st_mode & 0o777 == 0o600
