@@ -88,6 +88,14 @@ def has_changed(data: DataSpec, family: str) -> bool:
     return not (data.trains_like(now) and data.is_scored_like(now))
 
 
+def require_unchanged(data: DataSpec, family: str) -> None:
+    if has_changed(data, family):
+        raise UserError(
+            f"the data ({data.name}) has changed since this run was submitted; "
+            "put it back, or submit again to train on the new data"
+        )
+
+
 def _choose_objective(corpus: Corpus, family: str, objective: Objective | None) -> Objective:
     if family not in FAMILY_OBJECTIVES:
         raise UserError(f"model.family: {family} is unknown; {suggest(family, FAMILY_OBJECTIVES)}")

@@ -6,9 +6,8 @@ import time
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from scaling.data.describe import has_changed
+from scaling.data.describe import require_unchanged
 from scaling.evaluate.validation import score_validation
-from scaling.spec.run import RunSpec
 from scaling.sweep.store.folder import StoredRun, StoredTrunk, SweepFolder
 from scaling.sweep.store.queue import Task
 from scaling.train.compiling import CompileCache
@@ -39,7 +38,7 @@ def train_trunk(
             runs.append(run)
     for run in runs:
         began = time.monotonic()
-        _check_data(run.spec)
+        require_unchanged(run.spec.data, run.spec.model.family)
         cache = CompileCache(folder.compiled, run.spec, task.placement, ranks.gpu_name)
         if run is runs[0]:
             cache.load()
@@ -55,7 +54,7 @@ def train_trunk(
 
 def _score_again(run: StoredRun, task: Task, ranks: Ranks, supervisor: Supervisor) -> None:
     """Scores a trained run on the validation sets that it lacks, as its training would have."""
-    _check_data(run.spec)
+    require_unchanged(run.spec.data, run.spec.model.family)
     try:
         weights = load_file(run.weights)
     except (OSError, SafetensorError) as error:
@@ -68,11 +67,3 @@ def _score_again(run: StoredRun, task: Task, ranks: Ranks, supervisor: Superviso
             run.save_score(measure, score)
             supervisor.note_saved()
     trainer.engine.close()
-
-
-def _check_data(spec: RunSpec) -> None:
-    if has_changed(spec.data, spec.model.family):
-        raise UserError(
-            f"the data ({spec.data.name}) has changed since this run was submitted; "
-            "put it back, or submit again to train on the new data"
-        )

@@ -33,7 +33,7 @@ def place(slurm, tmp_path):
 @pytest.fixture
 def own_trainer(sweep_file):
     """A sweep that needs no torch, which makes a quick job."""
-    return sweep_file(command="true {result}")
+    return sweep_file(command="true {tokens} {result}")
 
 
 def script(path, text):
@@ -97,7 +97,7 @@ def test_a_package_that_fails_or_crashes(profile_file, place, tmp_path):
 
 def test_data_that_the_nodes_do_not_see(profile_file, sweep_file, corpus, place, tmp_path):
     copy = shutil.copytree(corpus, tmp_path / "corpus")
-    sweep = sweep_file(command="true {result}", data=str(copy))
+    sweep = sweep_file(command="true {tokens} {result}", data=str(copy))
     failed = failures(doctor(profile_file(setup=f"mv {copy} {copy}-gone"), place, sweep))
     assert list(failed) == ["data"]
     assert str(copy) in failed["data"]
