@@ -27,7 +27,7 @@ _SOURCE |= {".yaml", ".yml", ".toml", ".gin", ".cfg", ".conf", ".ini", ".jsonnet
 """What people write, and programs seldom do."""
 _LOGS = {".log", ".out", ".err", ".db", ".sqlite", ".lock"}
 _OUTPUT = re.compile(
-    r"(?:>|(?<!\S)(?:[\w.-]*[-_.])?(?:o|out|output|log|save|results?|metrics|report|cache)"
+    r"(?:>+|(?<!\S)(?:[\w.-]*[-_.])?(?:o|out|output|log|save|results?|metrics|report|cache)"
     r"(?:[-_]?(?:file|path|to|csv|json))?[= ]) *(\S+)"
 )
 """What follows `>`, or an option such as `--out` or `metrics_file=`."""

@@ -40,7 +40,7 @@ def submit(sweep, out):
 )
 def test_an_edit_makes_new_runs_in_a_new_group(sweep_file, tmp_path, out, arguments, file, keys):
     write(tmp_path, {file: "1", "train.py": "open('vocabulary.txt')"})
-    command = f"python train.py {arguments} {{result}}"
+    command = f"launch {arguments} train.py {{result}}"
     sweep = sweep_file(**{"command": command, "data": None, "grid": GRID} | keys)
     assert submit(sweep, out) == 1
     write(tmp_path, {file: "2"})

@@ -43,7 +43,8 @@ class LockedOut(UserError):
     def __init__(self, error: PermissionError) -> None:
         super().__init__(
             f"you may not use {error.filename}; leave this to its owner, or have them share the "
-            "sweep folder with a group that you are in, by `chgrp -R GROUP` and `chmod -R g+rwX`"
+            "sweep folder with a group that you are in, by `chgrp -R GROUP` and `chmod -R g+rwX` "
+            "(but for jobs/*/*.sh, which may hold secrets)"
         )
 
 
