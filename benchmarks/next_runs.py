@@ -96,7 +96,11 @@ def errors(
         for size, tokens in (points[i] for i in rest)
     ]
     optimum = expected_target(
-        done, Cost(), 6 * (targets.params * targets.tokens).max(), USUAL_TOKENS_PER_PARAM
+        done,
+        fit_forecast(done, draws=0),
+        Cost(),
+        6 * (targets.params * targets.tokens).max(),
+        USUAL_TOKENS_PER_PARAM,
     )
     left = budget - sum(added_costs([candidates[i] for i in start]))
     chosen = [rest[i] for i in choose(remaining, left, optimum, done.params, done.tokens)]

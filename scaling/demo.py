@@ -64,9 +64,8 @@ def demo(
     larger = _write_sweep(folder.path / "held-out.yaml", seed, runs=[HELD_OUT])
     (target,) = plan(larger).rows()
     reach = target["flops"] / fitted.flops.max()
-    (forecast,) = predict(folder.path, params=target["params"], tokens=target["tokens"]).to_dict(
-        "records"
-    )
+    predicted = predict(folder.path, params=target["params"], tokens=target["tokens"])
+    (forecast,) = predicted[["params", "tokens", "loss", "low", "high"]].to_dict("records")
     say(
         f"3. Forecast: {amount(target['params'])} parameters on {amount(target['tokens'])} tokens, "
         f"{reach:.1f}x the compute of any run so far, will reach {forecast['loss']:.3f} "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scaling_base.errors import UserError
+from scaling_base.errors import UserError, errors_in
 from scaling_base.quantities import parse_quantity
 from scaling_laws.cost import Cost
 from scaling_laws.design.identifiability import refusal_to_allocate
@@ -17,10 +17,12 @@ from scaling_laws.diagnosis import diagnose
 from scaling_laws.fitting.fitted import fit_law
 from scaling_laws.fitting.named_laws import fit_named_laws, model_columns
 from scaling_laws.forecast.backtest import Fitter, backtest
-from scaling_laws.forecast.model import DRAWS, FEWEST_RUNS, fit_forecast, surface_of
+from scaling_laws.forecast.model import DRAWS, FEWEST_RUNS, NAMED_PRIORS, fit_forecast, surface_of
 from scaling_laws.forecast.surface import Repeats, Surface
+from scaling_laws.forecast.validity import refusal_to_forecast, require_a_loss
 from scaling_laws.laws import find_law
 from scaling_laws.laws.law import Law
+from scaling_laws.laws.power import POWER
 from scaling_laws.optimum import approaches
 from scaling_laws.result import Fit, is_saved_fit, load_fits, only_fit, published, require_one_group
 from scaling_laws.tables import selection
@@ -45,6 +47,7 @@ def fit_groups(
     *,
     laws: Sequence[Law | str] = (),
     pin: Mapping[str, float] | None = None,
+    prior: Source | None = None,
     cost: Cost | None = None,
     curves: pd.DataFrame | None = None,
     draws: int = DRAWS,
@@ -54,21 +57,23 @@ def fit_groups(
     """A fit for each group of a table, a W&B project, a saved fit or a published law.
 
     `laws` are those that must be fitted, the user's own among them; `pin` fixes constants of
-    these, or else of every named law. `curves` has run, tokens and loss.
+    these, or else of every named law. `prior` is `language` (the default), `none`, or the source of
+    an earlier sweep. `curves` has run, tokens and loss.
     """
     options = replace(options or TableOptions(), **option_fields)
     asked = [find_law(law) for law in laws]
     if finished := _finished_fits(source, options):
-        if pin:
-            raise UserError("constants can be pinned only when fitting runs; give the table")
+        if pin or prior is not None:
+            raise UserError("--pin and --prior apply only when fitting runs; give the table")
         return {label: replace(done, cost=cost or done.cost) for label, done in finished.items()}
-    table = source if isinstance(source, Table) else read_table(source, options)  # type: ignore[arg-type]
+    table = source if isinstance(source, Table) else _table(source, options, asked)  # type: ignore[arg-type]
     table = table if curves is None else replace(table, curves=curves)
     groups = _groups(table.rows)
     if single:
         require_one_group(list(groups))
+    assumed = _prior(prior, options)
     return {
-        label: _fit_group(replace(table, rows=rows), label, asked, pin or {}, cost, draws)
+        label: _fit_group(replace(table, rows=rows), label, asked, pin or {}, assumed, cost, draws)
         for label, rows in groups.items()
     }
 
@@ -80,19 +85,26 @@ def predict(
     *,
     at: TableSource | None = None,
     unique_tokens: Any = None,
-    law: str | None = None,
+    law: Law | str | None = None,
+    prior: Source | None = None,
     options: TableOptions | None = None,
     **option_fields: Any,
 ) -> pd.DataFrame:
-    """params, tokens, loss and a 90% interval (low, high), for each point in its order."""
+    """The columns of `Fit.predict`, for each point in its order."""
     options = replace(options or TableOptions(), **option_fields)
     require_points(params, tokens, at)
-    fits = fit_groups(source, options, single=at is None)
-    return predict_from(fits, params, tokens, at, unique_tokens, law, options)
+    own, name = own_law(law)
+    fits = fit_groups(source, options, laws=own, prior=prior, single=at is None)
+    return predict_from(fits, params, tokens, at, unique_tokens, name, options)
+
+
+def own_law(law: Law | str | None) -> tuple[list[Law], str | None]:
+    """The law as a list of those to fit, if it is the user's own; and its name."""
+    return ([law], law.name) if isinstance(law, Law) else ([], law)
 
 
 def require_points(params: Any, tokens: Any, at: TableSource | None) -> None:
-    if [params is not None, tokens is not None] != [at is None] * 2:
+    if (params is None and tokens is None) == (at is None):
         raise UserError("say where to predict: --params and --tokens together, or --at TABLE")
 
 
@@ -106,30 +118,59 @@ def predict_from(
     options: TableOptions,
 ) -> pd.DataFrame:
     """With several fits, each row of `at` names its own in a column `group`."""
-    unique = None if unique_tokens is None else _quantities(unique_tokens)
+    given = {"params": params, "tokens": tokens, "unique_tokens": unique_tokens}
+    amounts = {name: _quantities(values) for name, values in given.items() if values is not None}
+    first = next((each for each in fits.values() if each.surfaces), next(iter(fits.values())))
+    inputs = first.surface(law).inputs
     if at is None:
-        sizes, budgets = _quantities(params), _quantities(tokens)
-        if len({len(sizes), len(budgets)} - {1}) > 1:
-            raise UserError(f"there are {len(sizes)} params for {len(budgets)} tokens; pair them")
-        return only_fit(fits).surface(law).predict(sizes, budgets, unique)
-    first = next(iter(fits.values()))
-    points = read_points(at, options, first.cost)
-    if first.params_count in points:
-        points["params"] = points[first.params_count]
-    if unique is not None or "unique_tokens" not in points:
-        points["unique_tokens"] = np.inf if unique is None else unique[0]
+        if set(inputs) != set(amounts) - {"unique_tokens"}:
+            raise UserError(
+                f"say where to predict: this law takes {' and '.join(inputs)}; give --params and"
+                " --tokens together where it takes those, or else --at TABLE"
+            )
+        if len({len(values) for values in amounts.values()} - {1}) > 1:
+            counts = " for ".join(f"{len(values)} {name}" for name, values in amounts.items())
+            raise UserError(f"there are {counts}; pair them")
+        columns = dict(zip(amounts, np.broadcast_arrays(*amounts.values()), strict=True))
+        return only_fit(fits).predict(pd.DataFrame(columns), law)
+    points = _points(at, inputs, first, options)
+    if "unique_tokens" in amounts:
+        points["unique_tokens"] = amounts["unique_tokens"][0]
     if len(fits) == 1 or "group" not in points:
         points["group"] = only_fit(fits).group
     if unknown := set(points["group"]) - set(fits):
         raise UserError(f"there is no group {unknown.pop()!r}; choose from {', '.join(fits)}")
-    parts = [
-        fits[str(label)]
-        .surface(law)
-        .predict(rows["params"], rows["tokens"], rows["unique_tokens"])
-        .set_axis(rows.index)
-        for label, rows in points.groupby("group")
-    ]
+    parts = [fits[str(label)].predict(rows, law) for label, rows in points.groupby("group")]
     return pd.concat(parts).sort_index()
+
+
+def _points(
+    at: TableSource, inputs: Sequence[str], fit: Fit, options: TableOptions
+) -> pd.DataFrame:
+    if set(inputs) == {"params", "tokens"}:
+        points = read_points(at, replace(options, x=None), fit.cost)
+    else:
+        each = {name: read_points(at, replace(options, x=name), fit.cost) for name in inputs}
+        points = each[inputs[0]].assign(**{name: read[name] for name, read in each.items()})
+    return points.assign(params=points[fit.params_count]) if fit.params_count in points else points
+
+
+def _table(source: TableSource, options: TableOptions, asked: Sequence[Law]) -> Table:
+    """A law that takes other columns than params and tokens needs no table with those."""
+    other = [law.inputs[0] for law in asked if not {"params", "tokens"} <= set(law.inputs)]
+    try:
+        return read_table(source, options)
+    except UserError:
+        if options.x or not other:
+            raise
+        return read_table(source, replace(options, x=other[0]))
+
+
+def _prior(prior: Source | None, options: TableOptions) -> str | Surface:
+    if prior is None or (isinstance(prior, str) and prior.lower() in NAMED_PRIORS):
+        return (prior or "language").lower()
+    with errors_in("--prior (language, none or a SOURCE)"):
+        return fit(prior, count=options.count, x=options.x, draws=DRAWS).forecast
 
 
 def _quantities(values: Any) -> np.ndarray:
@@ -150,6 +191,8 @@ def _finished_fits(source: Source, options: TableOptions) -> dict[str, Fit]:
     counts = {done.params_count for done in fits.values()}
     if options.count and not any(count.endswith(options.count) for count in counts):
         raise UserError(f"{source} was fitted on {counts.pop()}; fit the runs again with --count")
+    if options.x and options.x.lower() not in {str(done.x).lower() for done in fits.values()}:
+        raise UserError(f"{source} is no fit in {options.x}; fit the runs again with --x")
     try:
         labels = pd.Series(list(fits), name="group")
         keep = matching(labels.to_frame(), labels, options.where)
@@ -173,32 +216,40 @@ def _fit_group(
     label: str,
     asked: Sequence[Law],
     pin: Mapping[str, float],
+    prior: str | Surface,
     cost: Cost | None,
     draws: int,
 ) -> Fit:
     rows, cost, notes = with_cost(table.rows, cost)
-    inputs = model_columns(asked)
-    rows = rows.assign(reason=selection.reasons_to_leave_out(rows, table.loss_name, inputs))
+    inputs, x = model_columns(asked), table.x
+    rows = rows.assign(reason=selection.reasons_to_leave_out(rows, table.loss_name, inputs, x))
     runs = rows[rows["reason"] == ""].drop(columns="reason").reset_index(drop=True)
+    if not asked or not x:
+        require_a_loss(runs, table.loss_name, x)
     trials = selection.trials_among(rows, inputs)
-    laws = fit_named_laws(runs, trials, asked, pin, draws)
     result = Fit(
-        laws=laws,
+        laws=fit_named_laws(runs, trials, asked, pin, draws, x),
         surfaces={},
         runs=runs,
         left_out=rows[rows["reason"] != ""].reset_index(drop=True),
-        curves=_curves(table, rows, cost),
+        curves=None if x else _curves(table, rows, cost),
         cost=cost,
         params_count=table.params_count,
         loss_name=table.loss_name,
         group=label,
-        refusal=selection.explained(refusal_to_allocate(runs), rows),
+        refusal=selection.explained(_refusal_in(x, runs) if x else refusal_to_allocate(runs), rows),
+        x=x,
     )
-    if len(runs.drop_duplicates(["params", "tokens"])) >= FEWEST_RUNS:
-        result = _with_forecast(result, draws)
+    result = _with_surfaces(result, prior, draws)
     if not result.refusal:
         result = _with_approaches(result)
-    return replace(result, warnings=(*table.notes, *notes, *diagnose(result, trials)))
+    return replace(result, warnings=(*table.notes, *notes, *diagnose(result, trials, x)))
+
+
+def _refusal_in(x: str, runs: pd.DataFrame) -> str:
+    if runs[x].nunique() < FEWEST_RUNS:
+        return f"a law in {x} needs runs at {FEWEST_RUNS} values of it, and these have fewer"
+    return f"a law in {x} alone cannot tell the compute-optimal allocation; leave out --x"
 
 
 def _curves(table: Table, rows: pd.DataFrame, cost: Cost) -> pd.DataFrame | None:
@@ -227,25 +278,31 @@ def _smoothed(curves: pd.DataFrame) -> pd.DataFrame:
     return means.reset_index()[_CURVE_COLUMNS]
 
 
-def _with_forecast(result: Fit, draws: int) -> Fit:
-    runs, laws = result.runs, result.laws
+def _with_surfaces(result: Fit, prior: str | Surface, draws: int) -> Fit:
+    runs, laws, x = result.runs, result.laws, result.x
     repeats = Repeats()
     if law := laws.get("muennighoff"):
         repeats = Repeats(law.constants["R_D"], law.constants["R_N"], fitted=True)
+    surfaces = {
+        name: surface_of(fitted, runs, repeats, x if fitted.law is POWER else None)
+        for name, fitted in laws.items()
+        if fitted.law.output == "loss"
+    }
+    if len(runs.drop_duplicates([x] if x else ["params", "tokens"])) < FEWEST_RUNS:
+        return replace(result, surfaces=surfaces)
 
     def refit(name: str, small: pd.DataFrame) -> Surface:
         pin = {constant: laws[name].constants[constant] for constant in laws[name].pinned}
         return surface_of(fit_law(laws[name].law, small, pin, draws=min(draws, 100)), small)
 
-    fitters: dict[str, Fitter] = {"forecast": partial(fit_forecast, draws=draws, repeats=repeats)}
+    forecaster = partial(fit_forecast, draws=draws, repeats=repeats, prior=prior, x=x)
+    forecast = forecaster(runs)
+    if not x and (refusal := refusal_to_forecast(runs, forecast)):
+        return replace(result, surfaces=surfaces, refusal=refusal)
+    fitters: dict[str, Fitter] = {"forecast": partial(forecaster, draws=min(draws, 100))}
     fitters |= {name: partial(refit, name) for name in ("chinchilla", "kaplan") if name in laws}
-    surfaces = {"forecast": fitters["forecast"](runs)} | {
-        name: replace(surface_of(fitted, runs), repeats=repeats)
-        for name, fitted in laws.items()
-        if fitted.law.output == "loss"
-        and set(fitted.law.inputs) - {"unique_tokens"} == {"params", "tokens"}
-    }
-    return replace(result, surfaces=surfaces, backtest=backtest(runs, fitters))
+    surfaces = {"forecast": forecast} | surfaces
+    return replace(result, surfaces=surfaces, backtest=backtest(runs, fitters, x))
 
 
 def _with_approaches(result: Fit) -> Fit:

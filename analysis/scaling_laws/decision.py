@@ -15,6 +15,7 @@ from scaling_base.quantities import format_quantity as amount
 from scaling_laws.arrays import Array, interval_of
 from scaling_laws.cost import Cost
 from scaling_laws.design.gaussian_process import HARMLESS_EPOCHS
+from scaling_laws.forecast.validity import beyond_tested, extent_of, reliance_on_prior
 from scaling_laws.laws.papers import PF_DAY
 from scaling_laws.optimum.frontier import LEAST_FLOPS, MOST_FLOPS, Allocation, Frontier, Limits
 from scaling_laws.result import Fit, published
@@ -176,7 +177,7 @@ def decide_each(
     near = np.transpose(frontier.sizes_within(budgets, NEAR_OPTIMAL)).tolist()
     others = opinions(fit, frontier, budgets, columns["flops"])
     unlimited = _unlimited(frontier, columns["loss"], budgets)
-    decisions = []
+    extent, decisions = extent_of(fit.runs, frontier.surface), []
     for index in range(len(budgets)):
         answer = {name: float(column[index]) for name, column in columns.items()}
         scales = ("flops", "params", "tokens") if len(fit.runs) else ()
@@ -192,7 +193,7 @@ def decide_each(
                 law=frontier.surface.name,
                 params_count=fit.params_count,
                 loss_name=fit.loss_name,
-                notes=tuple(_notes(fit, limits, answer, beyond)),
+                notes=(*_notes(limits, answer), *beyond_tested(extent, answer, frontier.surface)),
                 assumptions=tuple(_assumptions(fit, frontier)),
                 flops_range=None,
             )
@@ -287,9 +288,7 @@ def _require_a_model(params: Array, tokens: Array, budgets: Array, limits: Limit
     )
 
 
-def _notes(
-    fit: Fit, limits: Limits, answer: dict[str, float], beyond: dict[str, float]
-) -> Iterator[str]:
+def _notes(limits: Limits, answer: dict[str, float]) -> Iterator[str]:
     if answer["total_flops"] < answer["budget"]:
         yield (
             f"This data cannot use {format_flops(answer['budget'])} FLOPs: the answer spends"
@@ -300,21 +299,6 @@ def _notes(
             f"Past about {10 * HARMLESS_EPOCHS} epochs, repeating data adds next to nothing and may"
             " do harm. More data would help more than more compute."
         )
-    if not beyond:
-        return
-    if beyond["flops"] > 1000:
-        yield (
-            f"This is {format_times(beyond['flops'])} the compute of any fitted run, further than"
-            " forecasts have been tested. Train a run in between first."
-        )
-    if answer["params"] < fit.runs["params"].min() / 2:
-        yield f"The smallest model fitted has {amount(fit.runs['params'].min())} parameters."
-    ratios, ratio = fit.runs["tokens"] / fit.runs["params"], answer["tokens"] / answer["params"]
-    if not ratios.min() / 1.5 <= ratio <= ratios.max() * 1.5:
-        yield (
-            f"The runs have {amount(ratios.min())} to {amount(ratios.max())} tokens per parameter,"
-            f" and this answer has {amount(ratio)}. Add runs near that ratio to confirm it."
-        )
 
 
 def _assumptions(fit: Fit, frontier: Frontier) -> Iterator[str]:
@@ -322,6 +306,8 @@ def _assumptions(fit: Fit, frontier: Frontier) -> Iterator[str]:
     if len(fit.runs):
         law = "The forecast" if surface.name == "forecast" else f"Law {surface.name}"
         yield f"{law} from {len(fit.runs):,} runs holds for a run of the same recipe and data."
+    if reliance := reliance_on_prior(surface):
+        yield reliance
     if frontier.rule:
         yield "The size follows the paper's rule, and the tokens are what the budget leaves."
     yield cost_sentence(fit.cost)

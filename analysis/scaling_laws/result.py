@@ -6,7 +6,7 @@ A saved fit is versioned JSON. It stores every draw, so it always predicts the s
 import json
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,21 @@ from scaling_laws.cost import Cost
 from scaling_laws.fitting.fitted import FittedLaw
 from scaling_laws.fitting.typeset import constants_markdown
 from scaling_laws.forecast import backtest as backtesting
-from scaling_laws.forecast.anchored import ANCHORED
-from scaling_laws.forecast.drift import Drift
+from scaling_laws.forecast.model import ANCHORED
 from scaling_laws.forecast.surface import Repeats, Surface
+from scaling_laws.forecast.validity import (
+    beyond_tested,
+    extent_of,
+    extrapolation,
+    reliance_on_prior,
+)
 from scaling_laws.laws import LAWS
+from scaling_laws.laws.law import Law
 from scaling_laws.laws.papers import find_paper
+from scaling_laws.laws.power import POWER
+from scaling_laws.noise.constants import Constants
+from scaling_laws.noise.drift import Drift
+from scaling_laws.noise.misfit import CONSTANTS_USED, Misfit, Observed
 from scaling_laws.optimum.approaches import POINT_COLUMNS, Approach
 from scaling_laws.optimum.frontier import Allocation, Frontier, Limits
 from scaling_laws.tables.columns import ROLES
@@ -33,7 +43,7 @@ from scaling_laws.tables.files import MAX_BYTES
 
 RUN_COLUMNS = ["run", "params", "tokens", "flops", "loss", "group"]
 FORMAT = "scaling-fit"
-VERSION = 1
+VERSION = 2
 # A fit is made to be passed on, so it leaves out whatever else the table held.
 _SAVED_COLUMNS = {*RUN_COLUMNS, *ROLES, "reason", "bits_per_byte", "measure", "byte_measure"} | {
     "family", "objective", "gpu", "gpu_hours", "tokens_per_second", "mfu"
@@ -48,7 +58,7 @@ def _empty(*columns: str) -> Callable[[], pd.DataFrame]:
 class Fit:
     laws: dict[str, FittedLaw]
     surfaces: dict[str, Surface]
-    """`forecast`, and each law of loss over params and tokens."""
+    """`forecast`, and each law of the loss."""
     runs: pd.DataFrame = field(default_factory=_empty(*RUN_COLUMNS))
     left_out: pd.DataFrame = field(default_factory=_empty(*RUN_COLUMNS, "reason"))
     curves: pd.DataFrame | None = None
@@ -64,35 +74,56 @@ class Fit:
     """Why the runs cannot tell the compute-optimal allocation, and which runs to add."""
     allocation_rule: tuple[float, float] | None = None
     """(coefficient, exponent) of a paper that states its own best size for given FLOPs."""
+    x: str | None = None
+    """The column that the laws are in, if not params and tokens."""
 
     @property
     def forecast(self) -> Surface:
         return self.surface()
 
     def surface(self, law: str | None = None) -> Surface:
-        name = (law or "forecast").lower()
+        name = law if law and law in self.laws else (law or "forecast").lower()
         if name in self.surfaces:
             return self.surfaces[name]
-        if not self.surfaces:
+        if name == "forecast" or not self.surfaces:
             raise UserError(self.refusal)
         if name in self.laws:
             raise UserError(
-                f"law {name} does not give loss from params and tokens;"
-                f" choose from {', '.join(self.surfaces)}"
+                f"law {name} does not give loss; choose from {', '.join(self.surfaces)}"
             )
         if name in LAWS:
             raise UserError(f"this fit has no law {name}; choose from {', '.join(self.surfaces)}")
         raise UserError(f"there is no law named {law!r}; {suggest(name, self.surfaces)}")
 
+    def predict(self, points: pd.DataFrame, law: str | None = None) -> pd.DataFrame:
+        """For each row of `points`: the law's inputs, loss, and a 90% interval (low, high).
+
+        `extrapolation` is its compute or x over the greatest fitted, `prior_weight` is how far the
+        answer rests on a prior, and `note` says how it lies beyond what was tested, if it does.
+        """
+        surface = self.surface(law)
+        columns = {name: points.get(name) for name in (*surface.inputs, "unique_tokens")}
+        found = sized = surface.predict(**columns).set_axis(points.index)
+        if surface.allocates:
+            sized = found.assign(flops=self.cost.flops(found["params"], found["tokens"]))
+        extent, rows = extent_of(self.runs, surface), sized.to_dict("records")
+        return found.assign(
+            extrapolation=extrapolation(self.runs, sized, surface),
+            prior_weight=surface.prior_weight,
+            note=[" ".join(beyond_tested(extent, row, surface)) for row in rows],  # type: ignore[arg-type]
+        )
+
     def frontier(self, law: str | None = None, limits: Limits | None = None) -> Frontier:
         """The lowest loss that each budget can buy. It is refused if the runs cannot tell."""
         if self.refusal:
             raise UserError(self.refusal)
+        if not (surface := self.surface(law)).allocates:
+            raise UserError(f"law {surface.name} does not give loss from params and tokens alone")
         limits = limits or Limits()
         # A paper's rule knows nothing of serving or of repeated data.
         plain = not limits.inference_tokens and limits.unique_tokens is None
         rule = self.allocation_rule if plain else None
-        return Frontier(self.surface(law), self.cost, limits, rule)
+        return Frontier(surface, self.cost, limits, rule)
 
     def allocate(self, flops: ArrayLike, law: str | None = None) -> Allocation[Array]:
         """The size and tokens with the lowest loss for each budget."""
@@ -105,9 +136,10 @@ class Fit:
             "runs": len(self.runs),
             "params_count": self.params_count,
             "loss_name": self.loss_name,
+            "x": self.x,
             "cost": {"description": self.cost.describe(), **asdict(self.cost)},
             "laws": {name: law.summary() for name, law in self.laws.items()},
-            "forecast": forecast and forecast.summary(),
+            "forecast": forecast and forecast.summary() | {"reliance": reliance_on_prior(forecast)},
             "approaches": {name: approach.summary() for name, approach in self.approaches.items()},
             "backtest": backtesting.scores(self.backtest).to_dict("records"),
             "refusal": self.refusal,
@@ -116,11 +148,9 @@ class Fit:
         }
 
     def save(self, path: str | Path) -> None:
-
         save_fits({self.group: self}, path)
 
     def _repr_markdown_(self) -> str:
-
         return constants_markdown(self)
 
     def __repr__(self) -> str:
@@ -161,7 +191,7 @@ def save_fits(fits: Mapping[str, Fit], path: str | Path) -> None:
     if path.exists() and not is_saved_fit(path):
         raise UserError(f"{path} exists and is not a saved fit; choose another name")
     for law in (fitted.law for fit in fits.values() for fitted in fit.laws.values()):
-        if LAWS.get(law.name) != law:
+        if _known_laws().get(law.name) != law:
             raise UserError(
                 f"law {law.name} is your own code, which a saved fit cannot hold; register it as"
                 f" scaling_laws.LAWS[{law.name!r}], both here and wherever the fit is loaded"
@@ -182,11 +212,12 @@ def load_fits(path: str | Path) -> dict[str, Fit]:
             raise ValueError(f"its format is {content['format']!r}")
         if content["version"] > VERSION:
             raise unknown_version(path, content["version"], VERSION)
-        fits = [_fit(record) for record in content["groups"]]
+        upgraded = map(_from_version_1, content["groups"]) if content["version"] == 1 else None
+        fits = [_fit(record) for record in upgraded or content["groups"]]
         for surface in (surface for fit in fits for surface in fit.surfaces.values()):
             if surface.drift and surface.drift.size != surface.size:
                 raise ValueError("its draws do not add up")
-            surface.predict(1e8, 1e9)
+            surface.predict(**dict.fromkeys(surface.inputs, 1e8))
         for fit in fits:
             fit.summary()
         if not fits:
@@ -233,12 +264,16 @@ def _plain(content: Any) -> Any:
     return None if isinstance(content, float) and not math.isfinite(content) else content
 
 
+def _known_laws() -> dict[str, Law]:
+    return {ANCHORED.name: ANCHORED, POWER.name: POWER} | LAWS
+
+
 def _law_record(fitted: FittedLaw) -> dict[str, Any]:
     return vars(fitted) | {"law": fitted.law.name}
 
 
 def _law(record: dict[str, Any]) -> FittedLaw:
-    law = ANCHORED if record["law"] == ANCHORED.name else LAWS[record["law"]]
+    law = _known_laws()[record["law"]]
     return FittedLaw(
         law,
         {name: float(record["constants"][name]) for name in law.constants},
@@ -249,21 +284,44 @@ def _law(record: dict[str, Any]) -> FittedLaw:
     )
 
 
+def _surface_record(surface: Surface) -> dict[str, Any]:
+    plain = asdict(replace(surface, members=()))
+    if surface.observed:
+        misfit = plain["observed"]["misfit"]
+        misfit["constants"] = {name: misfit["constants"][name] for name in CONSTANTS_USED}
+    return plain | {"members": [_law_record(member) for member in surface.members]}
+
+
+def _surface(record: dict[str, Any]) -> Surface:
+    parts: dict[str, Any] = {
+        "members": tuple(map(_law, record["members"])),
+        "drift": record["drift"] and Drift(**record["drift"]),
+        "repeats": Repeats(**record["repeats"]),
+    }
+    if observed := record.get("observed"):
+        misfit = observed.pop("misfit")
+        law = np.array(misfit["anchor"], float), np.array(misfit["theta"], float)
+        parts["observed"] = Observed(
+            Misfit(*law, float(misfit["top"]), Constants(**misfit["constants"])),
+            **{name: np.array(values, float) for name, values in observed.items()},
+        )
+    return Surface(**record | parts)
+
+
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 knew only params and tokens, and stretched them six times as far as the loss."""
+    for surface in record["surfaces"].values():
+        if drift := surface["drift"]:
+            drift["ranges"] = {name: drift.pop(name) for name in ("params", "tokens")}
+            drift["stretch"] = 6 * drift["rate"]
+    return record | {"x": None}
+
+
 def _fit_record(fit: Fit) -> dict[str, Any]:
-    saved = _SAVED_COLUMNS.union(*(fitted.law.inputs for fitted in fit.laws.values()))
+    saved = _SAVED_COLUMNS.union(*(fitted.law.inputs for fitted in fit.laws.values()), [fit.x])
     return vars(fit) | {
         "laws": [_law_record(law) for law in fit.laws.values()],
-        "surfaces": {
-            name: {
-                "name": surface.name,
-                "members": [_law_record(member) for member in surface.members],
-                "share": surface.share,
-                "handover": surface.handover,
-                "drift": surface.drift and asdict(surface.drift),
-                "repeats": asdict(surface.repeats),
-            }
-            for name, surface in fit.surfaces.items()
-        },
+        "surfaces": {name: _surface_record(surface) for name, surface in fit.surfaces.items()},
         "runs": fit.runs.loc[:, fit.runs.columns.isin(saved)],
         "left_out": fit.left_out.loc[:, fit.left_out.columns.isin(saved)],
         "cost": asdict(fit.cost),
@@ -278,21 +336,15 @@ def _frame(columns: dict[str, list[Any]]) -> pd.DataFrame:
 
 def _fit(record: dict[str, Any]) -> Fit:
     """A law of the user's own is code, which a file never holds: it loads once it is in LAWS."""
-    absent = [law["law"] for law in record["laws"] if law["law"] not in LAWS]
+    absent = [law["law"] for law in record["laws"] if law["law"] not in _known_laws()]
     return Fit(
-        laws={law["law"]: _law(law) for law in record["laws"] if law["law"] in LAWS},
+        laws={law["law"]: _law(law) for law in record["laws"] if law["law"] not in absent},
         surfaces={
-            name: Surface(
-                surface["name"],
-                tuple(map(_law, surface["members"])),
-                surface["share"],
-                surface["handover"],
-                surface["drift"] and Drift(**surface["drift"]),
-                Repeats(**surface["repeats"]),
-            )
+            name: _surface(surface)
             for name, surface in record["surfaces"].items()
             if name not in absent
         },
+        x=record["x"],
         curves=None if record["curves"] is None else _frame(record["curves"]),
         warnings=(
             *record["warnings"],

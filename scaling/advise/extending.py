@@ -112,6 +112,7 @@ def next_runs(
     spend_flops: float | str | None = None,
     gpu: str | None = None,
     trunks: bool = False,
+    prior: Source | None = None,
     trust_code: bool = False,
     options: TableOptions | None = None,
     **option_fields: Any,
@@ -122,7 +123,9 @@ def next_runs(
     target, budget = asked.target_flops, asked.gpu_hours or asked.spend_flops
     if not (target and budget):
         raise UserError("give --target-flops, and what may be spent: --gpu-hours or --spend-flops")
-    fit, folder = sources.fit(source, options, **option_fields), sweep_folder(source)
+    fit, folder = sources.fit(source, options, prior=prior, **option_fields), sweep_folder(source)
+    if fit.x:
+        raise UserError(fit.refusal)
     done = fit.runs[~repeats_data(fit.runs)]
     if done.empty:
         raise UserError(
@@ -130,7 +133,8 @@ def next_runs(
             f" design: {{target_flops: {amount(target)}, gpu_hours: HOURS}} in its file"
         )
     known = pd.concat([done, _under_way(fit)], ignore_index=True)
-    optimum = expected_target(done, fit.cost, target, USUAL_TOKENS_PER_PARAM)
+    forecast = fit.surfaces.get("forecast")
+    optimum = expected_target(done, forecast, fit.cost, target, USUAL_TOKENS_PER_PARAM)
     unit, price = _pricing(fit, asked.gpu_hours, gpu)
     ratio = optimum.tokens / optimum.params
     affordable = budget / price(known["params"].max(), 1).each_token

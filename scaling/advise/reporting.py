@@ -16,9 +16,10 @@ from scaling.advise.recommend.recommendation import Recommendation
 from scaling.advise.request import Request
 from scaling_base.errors import UserError
 from scaling_base.files import user_path
-from scaling_laws.api import Source
+from scaling_laws.api import Source, own_law
 from scaling_laws.comparison.verdicts import Comparison, compare
 from scaling_laws.design.gaussian_process import USUAL_EXTRAPOLATION
+from scaling_laws.laws.law import Law
 from scaling_laws.report.outputs import require_replaceable, write_output
 from scaling_laws.report.page import Report, Section
 from scaling_laws.report.plots.catalogue import as_file, drawn, find_plot
@@ -37,7 +38,8 @@ def report(
     out: str | Path | None = None,
     request: Request | None = None,
     *,
-    law: str | None = None,
+    law: Law | str | None = None,
+    prior: Source | None = None,
     title: str | None = None,
     options: TableOptions | None = None,
     **choices: Any,
@@ -46,7 +48,9 @@ def report(
     request = sources.with_choices(request or Request(), choices)
     if out:
         require_replaceable(user_path(out))
-    fits = sources.fit_groups(source, options, **choices)
+    own, law = own_law(law)
+    choices["laws"] = [*choices.get("laws", ()), *own]
+    fits = sources.fit_groups(source, options, prior=prior, **choices)
     if len(fits) > MOST_GROUPS:
         require_one_group(list(fits))
     sections = [_section(source, fit, request, law, len(fits) == 1) for fit in fits.values()]
@@ -78,6 +82,8 @@ def _section(source: Source, fit: Fit, request: Request, law: str | None, alone:
     if (folder := sweep_folder(source)) and (outcomes := outcomes_in(folder)):
         fair = [each for each in outcomes if each.loss_name == fit.loss_name and not each.mismatch]
         scene = replace(scene, frozen=pd.DataFrame(map(asdict, fair), columns=scene.frozen.columns))
+    if scene.in_other_columns:
+        return Section(scene)
     if fit.refusal:
         return Section(scene, refusal=fit.refusal)
     largest = fit.runs["flops"].max() if len(fit.runs) else PUBLISHED_FLOPS / USUAL_EXTRAPOLATION

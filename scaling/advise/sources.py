@@ -11,6 +11,7 @@ from scaling_base.errors import errors_in
 from scaling_base.files import user_path
 from scaling_laws import api
 from scaling_laws.api import Source
+from scaling_laws.forecast.model import NAMED_PRIORS
 from scaling_laws.result import Fit, only_fit
 from scaling_laws.tables.options import TableOptions
 from scaling_laws.tables.table import Table, read_table
@@ -31,17 +32,28 @@ def fit_groups(
 ) -> dict[str, Fit]:
     """A fit for each group of runs, by its label."""
     options = with_choices(options or TableOptions(), choices)
+    choices = _with_prior_read(choices, options)
     return api.fit_groups(_sweep_table(source, options) or source, options, **choices)
 
 
 def predict(source: Source, params: Any = None, tokens: Any = None, **choices: Any) -> pd.DataFrame:
-    """params, tokens, loss and a 90% interval (low, high), for each point in its order.
+    """The columns of `scaling_laws.Fit.predict`, for each point in its order.
 
-    `choices` are `at` (a table of points), `unique_tokens`, `law`, and those of reading a table.
+    `choices` are `at` (a table of points), `unique_tokens`, `law`, `prior`, and the fields of
+    `TableOptions`.
     """
     options = with_choices(choices.pop("options", None) or TableOptions(), choices)
     source = _sweep_table(source, options) or source
-    return api.predict(source, params, tokens, options=options, **choices)
+    return api.predict(
+        source, params, tokens, options=options, **_with_prior_read(choices, options)
+    )
+
+
+def _with_prior_read(choices: dict[str, Any], options: TableOptions) -> dict[str, Any]:
+    if (prior := choices.get("prior")) is None or str(prior) in NAMED_PRIORS:
+        return choices
+    table = _sweep_table(prior, TableOptions(count=options.count, x=options.x))
+    return choices | {"prior": table or prior}
 
 
 def _sweep_table(source: Source, options: TableOptions) -> Table | None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from scaling.cli.output import AsJson, note, print_json
-from scaling.cli.source_options import Source, with_table_options
+from scaling.cli.source_options import Prior, Source, with_table_options
 from scaling_base.errors import UserError
 from scaling_base.layout import format_table, wrapped
 from scaling_base.quantities import parse_quantity
@@ -24,6 +24,7 @@ def fit(
         list[str] | None,
         typer.Option(metavar="CONSTANT=VALUE", help="Fix a constant, such as E=1.69. Repeatable."),
     ] = None,
+    prior: Prior = None,
     draws: Annotated[int, typer.Option(min=20, max=10_000, help="Bootstrap refits.")] = 400,
     out: Annotated[Path | None, typer.Option(metavar="FIT.json", help="Save the fit.")] = None,
     as_json: AsJson = False,
@@ -33,7 +34,8 @@ def fit(
     from scaling_laws.result import save_fits
 
     asked = [name.lower() for name in law or () if name.lower() != "forecast"]
-    fits = fit_groups(source, options, laws=asked, pin=dict(map(_pinned, pin or ())), draws=draws)
+    pins = dict(map(_pinned, pin or ()))
+    fits = fit_groups(source, options, laws=asked, pin=pins, prior=prior, draws=draws)
     if not any(found.laws or found.surfaces for found in fits.values()):
         reasons = "\n".join(next(iter(fits.values())).warnings)
         raise UserError(f"{source}: too few finished runs to fit any law.\n{reasons}")
@@ -64,11 +66,12 @@ def _pinned(text: str) -> tuple[str, float]:
 
 def _sections(summary: dict[str, Any]) -> Iterator[str]:
     if summary["runs"]:
+        cost = summary["cost"]["description"]
+        usual = f"N = {summary['params_count']}, D = tokens, C = {cost}"
         yield (
             (f"Group {summary['group']}: " if summary["group"] else "")
             + f"{summary['runs']:,} runs fitted, {len(summary['left_out']):,} left out\n"
-            f"N = {summary['params_count']}, D = tokens, L = {summary['loss_name']},"
-            f" C = {summary['cost']['description']}"
+            f"L = {summary['loss_name']}, {f'x = {x}' if (x := summary['x']) else usual}"
         )
     for name, law in summary["laws"].items():
         constants = "   ".join(_constant(constant, law) for constant in law["constants"])
@@ -96,6 +99,8 @@ def _sections(summary: dict[str, Any]) -> Iterator[str]:
             ],
             "  ",
         )
+    if summary["forecast"] and (reliance := summary["forecast"]["reliance"]):
+        yield wrapped("", reliance)
     if summary["warnings"]:
         yield "\n".join(["Warnings", *(wrapped("  - ", each) for each in summary["warnings"])])
 

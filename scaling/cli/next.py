@@ -5,7 +5,7 @@ import typer
 
 from scaling.cli.output import AsJson, note
 from scaling.cli.run_options import TrustCode
-from scaling.cli.source_options import Source, show, with_table_options
+from scaling.cli.source_options import Prior, Source, show, with_table_options
 from scaling_laws.tables.options import TableOptions
 
 
@@ -35,6 +35,7 @@ def next(
     write: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a sweep file of the runs.")
     ] = None,
+    prior: Prior = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
@@ -48,6 +49,7 @@ def next(
         spend_flops=spend_flops,
         gpu=gpu,
         trunks=trunks,
+        prior=prior,
         trust_code=trust_code,
         options=options,
     )

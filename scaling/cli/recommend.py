@@ -7,7 +7,7 @@ from scaling.advise.request import Request
 from scaling.cli.output import AsJson, note
 from scaling.cli.request_options import with_request
 from scaling.cli.run_options import TrustCode
-from scaling.cli.source_options import LawName, Source, show, with_table_options
+from scaling.cli.source_options import LawName, Prior, Source, show, with_table_options
 from scaling_laws.tables.options import TableOptions
 
 
@@ -18,6 +18,7 @@ def recommend(
     options: TableOptions,
     request: Request,
     law: LawName = None,
+    prior: Prior = None,
     write: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write a sweep file for the run, with its forecast."),
@@ -40,7 +41,7 @@ def recommend(
     from scaling.advise.recommend import adviser
 
     answer = adviser.recommend(
-        source, request, law=law, options=options, data=data, trust_code=trust_code
+        source, request, law=law, prior=prior, options=options, data=data, trust_code=trust_code
     )
     written = answer.write(write) if write else None
     try:

@@ -7,7 +7,7 @@ from scaling.advise.request import Request
 from scaling.cli.output import AsJson, print_json
 from scaling.cli.request_options import with_request
 from scaling.cli.run_options import TrustCode
-from scaling.cli.source_options import LawName, Source, with_table_options
+from scaling.cli.source_options import LawName, Prior, Source, with_table_options
 from scaling_laws.tables.options import TableOptions
 
 
@@ -26,6 +26,7 @@ def report(
     ] = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's title.")] = None,
     law: LawName = None,
+    prior: Prior = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
@@ -33,7 +34,14 @@ def report(
     from scaling.advise import reporting
 
     page = reporting.report(
-        source, out, request, law=law, title=title, options=options, trust_code=trust_code
+        source,
+        out,
+        request,
+        law=law,
+        prior=prior,
+        title=title,
+        options=options,
+        trust_code=trust_code,
     )
     exported = page.export(export) if export else []
     if as_json:

@@ -24,6 +24,15 @@ LawName = Annotated[
         "--law", metavar="NAME", help="A named law, such as chinchilla, in place of the forecast."
     ),
 ]
+Prior = Annotated[
+    str | None,
+    typer.Option(
+        "--prior",
+        metavar="language|none|SOURCE",
+        help="What the forecast assumes until the runs say otherwise: that they are like public"
+        " language-model sweeps (the default), nothing, or that they are like an earlier sweep.",
+    ),
+]
 
 # For each field of TableOptions: what its value is called, and its help.
 _OPTIONS = {

@@ -90,7 +90,8 @@ def test_the_file_stays_in_the_sweeps_recipe_and_under_its_cap(sweep_file, prete
     again = plan(written).plan.sweep
     assert (again.max_gpu_hours, again.resources.hang_timeout) == (5, 3600)
     assert not found.runs.on_old_trunk.all()
-    assert found.runs.on_old_trunk.any() == ("train" not in keys and "command" not in keys)
+    offered = any(option.on_old_trunk for option in found.available.options)
+    assert offered == ("train" not in keys and "command" not in keys)
     assert len(fit(pretend(written)).runs) == 9 + len(yaml.safe_load(written.read_text())["runs"])
 
 

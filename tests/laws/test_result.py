@@ -39,7 +39,7 @@ def test_saving_replaces_a_fit_and_nothing_else(result, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 2'), "upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "upgrade"),
         (lambda text: text[:5000], "not a whole saved fit"),
         (lambda text: text.replace('"alpha"', '"gamma"'), "not a whole saved fit"),
         (lambda text: text.replace('"size": 40', '"size": 41'), "not a whole saved fit"),

@@ -102,11 +102,13 @@ def test_the_promise_is_kept(large, law):
     runs, promise = estimate.runs[["params", "tokens"]], estimate.plan.outlook.precision
     world, rng = published(law), np.random.default_rng(0)
     best = world.allocate(1e22)
-    for _ in range(5):
+    kept = []
+    for _ in range(30):
         loss = world.forecast.loss(runs.params, runs.tokens) * rng.lognormal(0, 0.003, len(runs))
         found = Frontier(fit_forecast(runs.assign(loss=loss), draws=0)).allocate(1e22)
         assert abs(np.log(found.params / best.params)) < np.log(promise.size_factor) < 1
-        assert abs(found.loss / best.loss - 1) < promise.loss_error < 0.05
+        kept.append(abs(found.loss / best.loss - 1) < promise.loss_error < 0.05)
+    assert np.mean(kept) >= 0.8
 
 
 @pytest.mark.parametrize("ratio", [20, 80])

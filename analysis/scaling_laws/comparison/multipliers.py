@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from scaling_laws.arrays import Array
+from scaling_laws.design.identifiability import identifies_allocation
 from scaling_laws.fitting.fitted import fit_law
 from scaling_laws.forecast.surface import Surface
 from scaling_laws.laws.chinchilla import CHINCHILLA
@@ -52,7 +53,7 @@ class Trend:
         self.runs = runs.iloc[:: math.ceil(len(runs) / _MOST_RUNS)]
         self.cost, self.ratios = fit.cost, ratios
         distinct = len(runs.drop_duplicates(["params", "tokens"]))
-        law = _SURFACE if not fit.refusal else _LADDER if distinct > 4 else KAPLAN_C
+        law = _SURFACE if identifies_allocation(runs) else _LADDER if distinct > 4 else KAPLAN_C
         self.law = fit_law(law, self.runs)
         inputs = {name: self.runs[name].to_numpy(float) for name in law.inputs}
         self.residuals = np.log(self.runs["loss"].to_numpy(float) / self.law.predict(**inputs))

@@ -11,6 +11,7 @@ import pandas as pd
 from scaling_base.errors import UserError, suggest
 from scaling_base.quantities import format_quantity
 from scaling_laws.comparison.multipliers import BUDGETS, WIDEST, Trend, multipliers
+from scaling_laws.design.identifiability import identifies_allocation
 from scaling_laws.result import Fit
 from scaling_laws.wording import Stated, Statement, format_flops, format_loss, loss_label
 
@@ -134,6 +135,8 @@ def compare(fits: Mapping[str, Fit], baseline: str | None = None) -> Comparison:
         )
     baseline = _named(baseline, fits) if baseline else next(iter(fits))
     for name, fit in fits.items():
+        if fit.x:
+            raise UserError(f"variants are compared by compute, which a law in {fit.x} lacks")
         _require_a_trend(name, fit.runs)
     fits = _on_one_measure(fits)
     rivals = []
@@ -210,7 +213,7 @@ def _ratios(pair: Mapping[str, Fit]) -> tuple[float, float]:
     If one was trained at only one ratio, both variants are compared at that ratio.
     """
     for fit in pair.values():
-        if fit.refusal:
+        if not identifies_allocation(fit.runs):
             ratio = _usual_ratio(fit)
             return ratio, ratio
     ratios = pd.concat([fit.runs["tokens"] / fit.runs["params"] for fit in pair.values()])
@@ -235,7 +238,7 @@ def _shared_budgets(pair: Mapping[str, Fit]) -> np.ndarray:
 
 def _notes(pair: Mapping[str, Fit]) -> Iterator[str]:
     for name, fit in pair.items():
-        if fit.refusal:
+        if not identifies_allocation(fit.runs):
             yield (
                 f"The runs of {name} cannot tell its compute-optimal allocation, so it is compared"
                 f" as trained, at about {format_quantity(_usual_ratio(fit))} tokens per parameter."

@@ -1,8 +1,8 @@
 """How well some runs will pin the best size and its loss, from where they lie alone.
 
-Log loss is a Gaussian process: a Chinchilla law, linearised about its usual constants, plus the
-ways in which real runs stray from one. What such a process leaves uncertain does not depend on the
-losses that are seen, so it is known before anything trains.
+This is the forecast's own model, with its law linearised about the usual constants. What such a
+Gaussian process leaves uncertain does not depend on the losses that are seen, so it is known before
+anything trains.
 """
 
 import math
@@ -13,6 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling_laws.arrays import Array
+from scaling_laws.noise import anchored, priors
+from scaling_laws.noise.constants import CONSTANTS
+from scaling_laws.noise.drift import TRADED_WITHIN
+from scaling_laws.noise.misfit import Misfit, cells
 
 USUAL_EXTRAPOLATION = 10
 """With no budget given, the target is this many times the largest run's compute."""
@@ -21,12 +25,6 @@ HARMLESS_EPOCHS = 4
 WIDEST_SIZE_FACTOR = 4.0
 """A model this far from the best size needs about 1.7 times the compute for the same loss."""
 
-_EXPONENT = 0.32
-# This is the reducible-to-irreducible ratio of the loss where params × tokens is 1e18.
-_REDUCIBLE_RATIO = 0.65
-_SEED_NOISE, _SHAPE_NOISE = 0.003, 0.003
-_MISFIT, _SIZE_WANDER = 0.007, 0.2
-_MISFIT_LENGTHS = np.array([4.0, 3.0])  # In log compute, and in log size off the best.
 _BRACKET = math.log(3)
 Z_90 = 1.645
 _MOST_POINTS = 300
@@ -56,11 +54,17 @@ class Target:
 
     def precision(self, params: ArrayLike, tokens: ArrayLike) -> HalfWidths:
         covariance, _ = self.posterior_covariance(params, tokens, [], [])
-        slope = np.array([-1, 0, 1, 0][: len(covariance)]) / (2 * _BRACKET)
-        curvature = _EXPONENT**2 * self._shares(np.zeros((1, 2))).sum()
-        size = Z_90 * math.sqrt(slope @ covariance @ slope) / curvature
-        loss = Z_90 * math.sqrt(np.diag(covariance)[3 if self.shipped else 1] + _SEED_NOISE**2)
-        return HalfWidths(math.exp(min(size, 20)), loss)
+        misfit = self._misfit(_places(params, tokens))
+        bracket = anchored.log_loss(misfit.theta, self._asked()[:, :3] - misfit.anchor[:, None])
+        # The vertex of a parabola through the three runs moves with the outer two.
+        vertex = _BRACKET / 2 * np.array([-1, 0, 1]) / np.diff(bracket, 2)
+        ahead = np.logaddexp(0, math.log(self.params * self.tokens) - misfit.top)
+        traded = CONSTANTS.allocation_drift * (ahead + TRADED_WITHIN)
+        size = math.sqrt(vertex @ covariance[:3, :3] @ vertex + traded**2)
+        loss = np.diag(covariance)[3 if self.shipped else 1] + (CONSTANTS.drift * ahead) ** 2
+        return HalfWidths(
+            math.exp(min(Z_90 * size, 20)), Z_90 * math.sqrt(loss + CONSTANTS.noise**2)
+        )
 
     def posterior_covariance(
         self, params: ArrayLike, tokens: ArrayLike, new_params: ArrayLike, new_tokens: ArrayLike
@@ -70,71 +74,39 @@ class Target:
         Its rows are the new runs, then three at the target: too small, optimal and too large;
         and then the shipped run, if there is one.
         """
-        seen, counts = _merged(self._places(params, tokens))
-        new = self._places(new_params, new_tokens)
-        asked = np.r_[new, [[0, -_BRACKET], [0, 0], [0, _BRACKET]]]
-        if self.shipped:
-            asked = np.r_[asked, self._places(*self.shipped)]
-        prior = self._covariance(np.r_[seen, asked])
-        old, rest = slice(len(seen)), slice(len(seen), None)
-        observed = prior[old, old] + np.diag(self._noise(seen, counts))
-        explained = prior[rest, old] @ np.linalg.solve(observed, prior[old, rest])
-        return prior[rest, rest] - explained, self._noise(new, np.ones(len(new)))
-
-    def _places(self, params: ArrayLike, tokens: ArrayLike) -> Array:
-        """[run, 2]: log compute over the target's, and log size over the best for that compute."""
-        size = np.log(np.asarray(params, float) / self.params)
-        data = np.log(np.asarray(tokens, float) / self.tokens)
-        return np.c_[size + data, (size - data) / 2]
-
-    def _shares(self, places: Array) -> Array:
-        """[2, run]: the parts of the loss that are due to too few params, and too few tokens."""
-        compute = places[:, 0] + math.log(self.params * self.tokens / 1e18)
-        off = np.array([[1], [-1]]) * places[:, 1]
-        terms = _REDUCIBLE_RATIO / 2 * np.exp(-_EXPONENT * (compute / 2 + off))
-        return terms / (1 + terms.sum(0))
-
-    def _covariance(self, places: Array) -> Array:
-        compute, off = places.T
-        size, data = self._shares(places)
-        by_size, by_data = size * (compute / 2 + off), data * (compute / 2 - off)
-        # How log loss moves with each constant, times how far that constant may be from usual.
-        law = np.c_[
-            0.5 * (1 - size - data),
-            2 * size,
-            2 * data,
-            0.1 * (by_size + by_data),
-            0.1 * (by_size - by_data),
-            0.5 * (size + data) * np.log(np.cosh(_EXPONENT * off)),
-        ]
-        along, across = (np.abs(axis[:, None] - axis) for axis in (places / _MISFIT_LENGTHS).T)
-        wander = _SIZE_WANDER * _EXPONENT * (data - size)
-        log_params = compute / 2 + off
-        return (
-            law @ law.T
-            + _MISFIT**2 * _matern(np.hypot(along, across))
-            + np.outer(wander, wander) * _matern(along)
-            + _SHAPE_NOISE**2 * np.exp(-(((log_params[:, None] - log_params) / 0.05) ** 2))
+        seen, new = _places(params, tokens), _places(new_params, new_tokens)
+        misfit, counts = self._misfit(np.hstack([seen, new])), np.zeros(0, int)
+        if seen.size:
+            _, first, counts = np.unique(cells(seen, _MOST_POINTS), True, return_counts=True)
+            seen = seen[:, first]
+        places = np.hstack([seen, new, self._asked()])
+        slopes = anchored.linearised(misfit.theta, places - misfit.anchor[:, None])[1][1:]
+        law = sum(
+            each.chance * each.covariance for each in priors.language(CONSTANTS, misfit.anchor)
         )
+        # The 1 is the variance of the loss's level, which is left to the runs.
+        prior = (
+            1
+            + slopes.T @ law @ slopes
+            + CONSTANTS.assumed_misfit**2 * misfit.between(places, places)
+        )
+        rough = CONSTANTS.roughness * (CONSTANTS.assumed_misfit * misfit.height(places)) ** 2
+        old, rest = slice(len(counts)), slice(len(counts), None)
+        observed = prior[old, old] + np.diag(rough[old] + CONSTANTS.noise**2 / counts)
+        explained = prior[rest, old] @ np.linalg.solve(observed, prior[old, rest])
+        return prior[rest, rest] - explained, rough[rest][: new.shape[1]] + CONSTANTS.noise**2
 
-    def _noise(self, places: Array, counts: Array) -> Array:
-        """The variance of each run. It grows away from the optimum, most for short runs."""
-        off = places[:, 1]
-        excess = self._shares(places).sum(0) * np.log(np.cosh(_EXPONENT * off))
-        return _SEED_NOISE**2 / counts + (np.where(off > 0, 0.4, 0.15) * excess) ** 2
+    def _asked(self) -> Array:
+        optimum = _places(self.params, self.tokens)
+        bracket = optimum + _BRACKET * np.array([[-1, 0, 1], [1, 0, -1]])
+        return np.hstack([bracket, _places(*self.shipped)]) if self.shipped else bracket
+
+    def _misfit(self, places: Array) -> Misfit:
+        """Of the usual law whose optimum at the runs' greatest compute has the target's ratio."""
+        top, optimum = places.sum(0).max(), np.log([self.params, self.tokens])
+        anchor = optimum + (top - optimum.sum()) / 2
+        return Misfit(anchor, np.r_[0, priors.language(CONSTANTS, anchor)[0].mean], top, CONSTANTS)
 
 
-def _matern(distance: Array) -> Array:
-    scaled = math.sqrt(3) * distance
-    return (1 + scaled) * np.exp(-scaled)
-
-
-def _merged(places: Array) -> tuple[Array, Array]:
-    """One place for runs that lie together, and how many they are."""
-    step = 0.02
-    while True:
-        keys = np.rint(places / step) @ [1, 1e6]
-        _, first, counts = np.unique(keys, return_index=True, return_counts=True)
-        if len(counts) <= _MOST_POINTS:
-            return places[first], counts.astype(float)
-        step *= 1.4
+def _places(params: ArrayLike, tokens: ArrayLike) -> Array:
+    return np.log(np.array([params, tokens], float).reshape(2, -1))

@@ -9,6 +9,7 @@ from scaling_base.errors import UserError, suggest
 from scaling_laws.fitting.fitted import FittedLaw, fit_law
 from scaling_laws.laws import LAWS
 from scaling_laws.laws.law import Law, varies
+from scaling_laws.laws.power import POWER
 from scaling_laws.tables.selection import DIVERGED, TUNED_SETTINGS, untuned
 
 
@@ -24,12 +25,15 @@ def fit_named_laws(
     asked: Sequence[Law],
     pin: Mapping[str, float],
     draws: int,
+    x: str | None = None,
 ) -> dict[str, FittedLaw]:
     """The laws that the runs support. `trials` also holds the learning rates that lost.
 
-    A law that was `asked` for is fitted, or the reason why not is raised.
+    A law that was `asked` for is fitted, or the reason why not is raised. With `x`, the only other
+    is the power law in that column.
     """
-    laws = LAWS | {law.name: law for law in asked}
+    laws = ({POWER.name: POWER} if x else LAWS) | {law.name: law for law in asked}
+    runs = runs.assign(x=runs[x]) if x and "x" not in model_columns(asked) else runs
     known = dict.fromkeys(name for law in asked or laws.values() for name in law.constants)
     if unknown := next((name for name in pin if name not in known), None):
         raise UserError(f"no law here has a constant {unknown} to pin; {suggest(unknown, known)}")

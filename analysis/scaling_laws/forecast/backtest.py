@@ -14,40 +14,43 @@ COLUMNS = ["reach", "law", *_KEPT, "predicted", "low", "high", "error"]
 _MOST_TARGETS = 200
 
 
-def split(runs: pd.DataFrame, factor: float) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Runs with at most 1/factor of the largest's params × tokens, and those with at least half."""
-    product = runs["params"].astype(float) * runs["tokens"]
-    small = product <= product.max() / factor
-    return runs[small], runs[(product >= product.max() / 2) & ~small]
+def split(
+    runs: pd.DataFrame, factor: float, x: str | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Runs with at most 1/factor of the greatest params × tokens or `x`, and those with half."""
+    runs = runs.reset_index(drop=True)
+    scale = runs[x] if x else runs["params"].astype(float) * runs["tokens"]
+    small = scale <= scale.max() / factor
+    large = scale[(scale >= scale.max() / 2) & ~small].nlargest(_MOST_TARGETS)
+    return runs[small], runs.loc[large.index]
 
 
-def extrapolation_factors(runs: pd.DataFrame) -> list[int]:
+def extrapolation_factors(runs: pd.DataFrame, x: str | None = None) -> list[int]:
     """10 and 100 where they leave enough to fit; a small grid gets the largest that it allows."""
-    identified = identifies_allocation(runs)
+    identified = not x and identifies_allocation(runs)
 
     def allowed(factor: int) -> bool:
-        small = split(runs, factor)[0]
+        small = split(runs, factor, x)[0]
         if identified:
             return identifies_allocation(small)
-        return len(small.drop_duplicates(["params", "tokens"])) >= FEWEST_POINTS - 2
+        return len(small.drop_duplicates([x] if x else ["params", "tokens"])) >= FEWEST_POINTS - 2
 
-    return list(filter(allowed, (10, 100))) or list(filter(allowed, (5, 3, 2)))[:1]
+    # Curves in one variable are seldom long, and often begin on a plateau.
+    far, near = ((), (3, 2)) if x else ((10, 100), (5, 3, 2))
+    return list(filter(allowed, far)) or list(filter(allowed, near))[:1]
 
 
-def backtest(runs: pd.DataFrame, fitters: Mapping[str, Fitter]) -> pd.DataFrame:
+def backtest(
+    runs: pd.DataFrame, fitters: Mapping[str, Fitter], x: str | None = None
+) -> pd.DataFrame:
     """A row for each extrapolation factor, fitter and large run."""
     frames = []
-    for factor in extrapolation_factors(runs):
-        small, large = split(runs, factor)
-        large = large.nlargest(_MOST_TARGETS, "flops")
+    for factor in extrapolation_factors(runs, x):
+        small, large = split(runs, factor, x)
         for name, fitter in fitters.items():
             if name != "forecast" and len(small) < FEWEST_POINTS:
                 continue
-            found = fitter(small).predict(
-                large["params"], large["tokens"], large.get("unique_tokens")
-            )
-            found = found.rename(columns={"loss": "predicted"}).set_axis(large.index)
-            frame = large[_KEPT].join(found[["predicted", "low", "high"]])
+            frame = large[_KEPT].join(fitter(small).at(large))
             frames.append(
                 frame.assign(reach=factor, law=name, error=frame["predicted"] / frame["loss"] - 1)
             )

@@ -15,6 +15,7 @@ from scaling_laws.optimum.frontier import Frontier
 _RESAMPLES = 200
 _MOST_CURVES = 200
 _SAME_BUDGET = 0.05
+_LEAST_FALL = 1.001
 POINT_COLUMNS = ["budget", "params", "tokens", "loss", "interpolated"]
 
 
@@ -119,8 +120,15 @@ def isoflop(optima: pd.DataFrame, cost: Cost) -> Approach | None:
     return _approach(optima, inside, np.array(slopes if len(inside) > 3 else []), cost)
 
 
-def parametric(surface: Surface, runs: pd.DataFrame, cost: Cost) -> Approach:
-    """Approach 3: the optimum of a fitted law, over the compute that the runs span."""
+def parametric(surface: Surface, runs: pd.DataFrame, cost: Cost) -> Approach | None:
+    """Approach 3: the optimum of a fitted law, over the compute that the runs span.
+
+    A law that has collapsed, so that one of its inputs hardly moves the loss, has no optimum.
+    """
+    for name, other in (("params", "tokens"), ("tokens", "params")):
+        ends = surface.loss(**{name: runs[name].agg(["min", "max"]), other: runs[other].max()})
+        if ends[0] < _LEAST_FALL * ends[1]:
+            return None
     flops = np.geomspace(runs["flops"].min(), runs["flops"].max(), 5)
     frontier = Frontier(surface, cost)
     params = frontier.best_params(flops)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 from markupsafe import Markup
 
 from scaling_base.files import user_path
@@ -20,6 +21,7 @@ from scaling_laws.comparison.verdicts import Comparison
 from scaling_laws.decision import cost_sentence
 from scaling_laws.fitting.typeset import constant_rows, constants_latex, constants_markdown
 from scaling_laws.forecast.backtest import scores
+from scaling_laws.forecast.validity import reliance_on_prior
 from scaling_laws.report.outputs import require_replaceable, write_output
 from scaling_laws.report.plots.canvas import MOST_POINTS
 from scaling_laws.report.plots.catalogue import (
@@ -93,7 +95,7 @@ class Report:
             fit = section.scene.fit
             name = re.sub(r"[^\w=.]+", "-", fit.group).strip("-.")[:80]
             place = folder / f"{number}-{name}" if len(self.sections) > 1 else folder
-            contents |= _figure_files(place, plots_for(fit), section.scene)
+            contents |= _figure_files(place, plots_for(section.scene), section.scene)
             contents[place / "constants.tex"] = constants_latex(fit).encode()
             contents[place / "constants.md"] = constants_markdown(fit).encode()
         for path in contents:
@@ -119,7 +121,9 @@ def _section(section: Section) -> dict[str, Any]:
     return vars(section) | {
         "fit": fit,
         "cost": cost_sentence(fit.cost),
-        "figures": _figures(plots_for(fit), scene),
+        "figures": _figures(plots_for(scene), scene),
+        "ahead": _ahead(scene) if scene.in_other_columns else [],
+        "reliance": scene.has_law and reliance_on_prior(scene.surface),
         "held_out": scene.held_out.to_dict("records"),
         "scores": scores(fit.backtest).to_dict("records") if len(fit.backtest) else [],
         "left_out": fit.left_out.head(MOST_ROWS).to_dict("records"),
@@ -128,6 +132,17 @@ def _section(section: Section) -> dict[str, Any]:
         "latex": constants_latex(fit),
         "markdown": constants_markdown(fit),
     }
+
+
+def _ahead(scene: Scene) -> list[dict[Any, Any]]:
+    """Predictions at the greatest value of each input among the runs, and beyond it."""
+    return [
+        row
+        for name in scene.surface.inputs
+        for row in scene.along(name, scene.runs[name].max() * np.array([1, 2, 10])).to_dict(
+            "records"
+        )
+    ]
 
 
 def _figures(plots: Mapping[str, Plot], scene: Any) -> dict[str, dict[str, Any]]:

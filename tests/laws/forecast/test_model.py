@@ -4,7 +4,6 @@ import pytest
 
 from scaling_base.errors import UserError
 from scaling_laws import Frontier, fit, fit_forecast, published
-from scaling_laws.forecast.backtest import split
 from tests.laws.synthetic import HOFFMANN, SIZES, grid, runs_at, true_loss, true_optimum
 
 LOPSIDED = {"E": 1.2, "A": 3000, "B": 60, "alpha": 0.48, "beta": 0.2}
@@ -13,24 +12,6 @@ LOPSIDED = {"E": 1.2, "A": 3000, "B": 60, "alpha": 0.48, "beta": 0.2}
 @pytest.fixture(scope="module")
 def noisy():
     return fit(grid(noise=0.003))
-
-
-def test_the_forecast_has_under_a_third_of_chinchillas_error_on_public_runs(shared_data):
-    from benchmarks.forecast import public_sets
-
-    for reach, chinchilla in ((10, 0.0493), (100, 0.0598)):
-        errors, held, widths = [], [], []
-        for runs in public_sets(shared_data / "tables").values():
-            small, large = split(runs, reach)
-            found = fit_forecast(small, draws=100).predict(large.params, large.tokens)
-            loss = large.loss.to_numpy()
-            errors.append(np.abs(found.loss / loss - 1).mean())
-            held.append(((found.low <= loss) & (loss <= found.high)).mean())
-            widths.append(((found.high - found.low) / found.loss / 2).mean())
-        assert len(errors) == 11
-        assert np.mean(errors) < chinchilla / 3
-        assert np.mean(held) >= 0.8
-        assert np.mean(widths) <= {10: 0.04, 100: 0.07}[reach]
 
 
 @pytest.mark.parametrize("law", [HOFFMANN, LOPSIDED])

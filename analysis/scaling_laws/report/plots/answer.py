@@ -123,6 +123,17 @@ def forecast(canvas: Canvas, scene: Scene) -> None:
         )
 
 
+def along(name: str, canvas: Canvas, scene: Scene) -> None:
+    axes, values = canvas.between(name, "loss"), scene.runs[name]
+    if name in scene.labels:
+        law = scene.along(name, np.geomspace(values.min(), 10 * values.max(), 80))
+    else:
+        law = scene.along(name, np.linspace(values.min(), values.max(), 80))
+    canvas.runs(scene.runs, name, "loss", label="Runs")
+    axes.plot(law[name], law["loss"], color=BLUE, label=scene.surface.name.capitalize(), zorder=4)
+    canvas.band(law[name], law["low"], law["high"])
+
+
 def _models_near(least: float, most: float) -> list[tuple[str, tuple[float, float]]]:
     """Those that leave the user's own range most of the axes, and away from the runs."""
     near = [

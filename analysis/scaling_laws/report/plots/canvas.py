@@ -187,6 +187,8 @@ def _legend_columns(names: list[str], width: float) -> int:
 
 
 def _describe_run(run: dict[Any, Any]) -> str:
+    if math.isnan(run["params"] * run["tokens"] * run["flops"]):
+        return f"{str(run['run'])[:200]}\nloss {format_loss(run['loss'])}"
     return (
         f"{str(run['run'])[:200]}\n{format_quantity(run['params'])} parameters,"
         f" {format_quantity(run['tokens'])} tokens\n{format_flops(run['flops'])} FLOPs,"

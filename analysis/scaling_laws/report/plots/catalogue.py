@@ -15,7 +15,6 @@ from scaling_base.errors import UserError, suggest
 from scaling_laws.report.plots import answer, comparison, evidence
 from scaling_laws.report.plots.canvas import INCHES, STYLE, Canvas
 from scaling_laws.report.plots.scene import Scene
-from scaling_laws.result import Fit
 from scaling_laws.wording import MARK
 
 FORMATS = ("pdf", "svg", "png")
@@ -26,15 +25,15 @@ class Plot:
     title: str
     caption: str
     draw: Callable[[Canvas, Any], None]
-    applies: Callable[[Fit], object] = lambda fit: len(fit.runs)
+    applies: Callable[[Scene], object] = lambda scene: len(scene.fit.runs) and not scene.fit.x
 
 
-def _allocates(fit: Fit) -> bool:
-    return not fit.refusal
+def _allocates(scene: Scene) -> bool:
+    return not scene.fit.refusal
 
 
-def _has_law(fit: Fit) -> bool:
-    return bool(len(fit.runs) and fit.surfaces)
+def _has_law(scene: Scene) -> bool:
+    return scene.has_law
 
 
 PLOTS = {
@@ -60,7 +59,7 @@ PLOTS = {
         "Training curves",
         "Smoothed training loss. The size that touches the envelope is best at that compute.",
         evidence.curves,
-        lambda fit: fit.curves is not None,
+        lambda scene: scene.fit.curves is not None,
     ),
     "loss-params": Plot(
         "Loss against size, L(N)",
@@ -81,7 +80,7 @@ PLOTS = {
         "IsoFLOP profiles",
         "Loss against size at equal compute, interpolated where runs share no budget.",
         evidence.isoflop,
-        lambda fit: len(fit.runs) and not fit.refusal,
+        lambda scene: len(scene.fit.runs) and _allocates(scene),
     ),
     "contours": Plot(
         "Loss over size and data",
@@ -93,11 +92,11 @@ PLOTS = {
         "Backtest",
         "Each law, fitted on the small runs alone, predicts the largest. Bars are 90% intervals.",
         evidence.backtest,
-        lambda fit: len(fit.backtest),
+        lambda scene: len(scene.fit.backtest),
     ),
     "residuals": Plot(
         "Residuals",
-        "A trend at the right is a warning. The forecast gives little weight to small runs.",
+        "A trend at the right is a warning. The forecast learns least from small runs.",
         evidence.residuals,
         _has_law,
     ),
@@ -109,12 +108,23 @@ COMPARISON = Plot(
 )
 
 
-def plots_for(fit: Fit) -> dict[str, Plot]:
-    return {name: plot for name, plot in PLOTS.items() if plot.applies(fit)}
+def plots_for(scene: Scene) -> dict[str, Plot]:
+    if not scene.in_other_columns:
+        return {name: plot for name, plot in PLOTS.items() if plot.applies(scene)}
+    inputs = scene.surface.inputs
+    held = " Its other inputs are those of the best run." if len(inputs) > 1 else ""
+    return {
+        f"input-{number}": Plot(
+            f"Loss against {name}",
+            f"The law, and its 90% interval.{held}",
+            partial(answer.along, name),
+        )
+        for number, name in enumerate(inputs, 1)
+    } | ({"backtest": PLOTS["backtest"]} if scene.fit.x and len(scene.fit.backtest) else {})
 
 
 def find_plot(name: str, scene: Scene) -> Plot:
-    if name not in (available := plots_for(scene.fit)):
+    if name not in (available := plots_for(scene)):
         problem = "these runs cannot show" if name in PLOTS else "there is no figure"
         raise UserError(f"{problem} {name!r}; {suggest(name, available)}")
     return available[name]

@@ -89,7 +89,8 @@ def _profiles_by_the_law(canvas: Canvas, scene: Scene) -> None:
 
 
 def backtest(canvas: Canvas, scene: Scene) -> None:
-    axes, rows = canvas.between("Compute beyond the runs fitted", "Error (%)"), scene.fit.backtest
+    axes = canvas.between(f"{scene.fit.x or 'Compute'} beyond the runs fitted", "Error (%)")
+    rows = scene.fit.backtest
     factors = sorted(set(rows["reach"]))
     styles = {"forecast": (BLUE, "o"), "chinchilla": (GREEN, "s"), "kaplan": (PINK, "^")}
     laws = [law for law in styles if law in set(rows["law"])]

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from scaling_laws.decision import Decision
 from scaling_laws.forecast.surface import Surface
@@ -30,9 +31,21 @@ class Scene:
     def surface(self) -> Surface:
         return self.fit.surface(self.law)
 
+    @cached_property
+    def has_law(self) -> bool:
+        return bool(len(self.fit.runs)) and (
+            "forecast" in self.fit.surfaces or bool(self.law and self.surface)
+        )
+
+    @property
+    def in_other_columns(self) -> bool:
+        """Whether the law is in one variable, or is the user's own, and so allocates nothing."""
+        return self.has_law and not self.surface.allocates
+
     @property
     def labels(self) -> dict[str, str]:
-        return {
+        own = self.surface.inputs if self.in_other_columns else ()
+        return {name: name for name in own if (self.runs[name] > 0).all()} | {
             "params": params_label(self.fit.params_count).capitalize(),
             "tokens": "Training tokens",
             "flops": "Training compute (FLOPs)",
@@ -40,13 +53,24 @@ class Scene:
         }
 
     @cached_property
+    def runs(self) -> pd.DataFrame:
+        """The fitted runs that have a number for each input of the law."""
+        runs, inputs = self.fit.runs, list(self.surface.inputs)
+        numbers = {name: pd.to_numeric(runs[name], "coerce") for name in inputs}
+        return runs.assign(**numbers).dropna(subset=inputs)
+
+    def along(self, name: str, values: ArrayLike) -> pd.DataFrame:
+        """Predictions as one input varies, and the others stay at those of the best run."""
+        best = self.runs[list(self.surface.inputs)].iloc[int(self.runs["loss"].argmin())]
+        return self.fit.predict(pd.DataFrame(best.to_dict() | {name: values}), self.law)
+
+    @cached_property
     def held_out(self) -> pd.DataFrame:
         """Finished runs that the fit never saw, each with a forecast, `frozen` or made now."""
         runs = self.fit.left_out[self.fit.left_out["reason"] == HELD_OUT]
-        if runs.empty or not self.fit.surfaces:
+        if runs.empty or not self.has_law or self.in_other_columns:
             return runs.iloc[:0]
-        now = self.surface.predict(runs["params"], runs["tokens"], runs.get("unique_tokens"))
-        now = now.rename(columns={"loss": "predicted"})[_FORECAST].set_axis(runs.index)
+        now = self.surface.at(runs)
         then = self.frozen.set_index("run").reindex(runs["run"])[_FORECAST].set_axis(runs.index)
         forecast = then.astype(float).fillna(now).to_dict("series")
         return runs.assign(**forecast, frozen=then["predicted"].notna()).sort_values("flops")  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""How real runs stray from a law. Planning uses it, so it needs only numpy."""
