@@ -14,6 +14,7 @@ from scaling.cli.output import format_duration, note
 from scaling.launch.cancelling import cancel
 from scaling.launch.progress import Status, wait
 from scaling.launch.submission import Submission
+from scaling.sweep.store.records import Json
 from scaling_base.errors import UserError
 from scaling_base.layout import counted, format_table
 from scaling_base.quantities import format_quantity
@@ -46,11 +47,7 @@ def describe(status: Status, most_rows: int | None) -> str:
             row["run"],
             *([row["group"]] * grouped),
             f"{row['state']} {row['progress']:.0%}" if "progress" in row else row["state"],
-            f"{row['loss']:.4f}"
-            if "loss" in row
-            else f"({row['training_loss']:.4f})"
-            if row.get("training_loss")
-            else "",
+            _loss(row),
         ]
         for row in rows
     ]
@@ -64,6 +61,14 @@ def describe(status: Status, most_rows: int | None) -> str:
     if hidden := len(status.rows) - len(rows):
         lines.append(f"... and {hidden} more")
     return "\n".join([header, *lines, summary(status)])
+
+
+def _loss(row: Json) -> str:
+    if "loss" in row:
+        return f"{row['loss']:.4f}"
+    latest = {kind: row.get(f"{kind}_loss") for kind in ("training", "validation")}
+    shown = ", ".join(f"{kind} {loss:.4f}" for kind, loss in latest.items() if loss)
+    return shown and f"({shown})"
 
 
 def watch(folder: Path, runs: Collection[str] | None = None) -> Status:

@@ -36,7 +36,7 @@ LONGEST_PAUSE_SECONDS = 30
 class Status:
     name: str
     rows: list[Json]
-    """The table of runs. A running one also has `progress` and `training_loss`."""
+    """The table of runs. A running one also has `progress` and its latest two losses."""
     jobs: list[Job]
     on_cpu: bool
     gpu_hours: float
@@ -82,6 +82,7 @@ def status(sweep_folder: Path | str) -> Status:
             row |= {
                 "progress": progress.step / run.description.steps,
                 "training_loss": progress.loss,
+                "validation_loss": progress.validation_loss,
             }
     return Status(
         folder.name,

@@ -189,6 +189,7 @@ class _Submitter:
             options = WorkerOptions(
                 trunks_per_gpu=1 if self.pilot else placed.trunks_per_gpu,
                 self_check=placed.resources.self_check,
+                validation_curve=placed.resources.validation_curve,
             )
             pool = self._pool_for(placed, options)
             old = self.old.tasks.get(trunk.name)

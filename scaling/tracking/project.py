@@ -30,6 +30,7 @@ CURVE_NAMES = {
     "tokens": "tokens",
     "flops": "flops",
     "loss": "train/loss",
+    "validation_loss": "train/validation_loss",
     "lr": "train/lr",
     "tokens_per_second": "throughput/tokens_per_second",
     "mfu": "throughput/mfu",
@@ -175,7 +176,9 @@ def _points_in(remote: Any) -> int:
 def _curve(run: StoredRun) -> dict[int, dict[str, float]]:
     lines = run.curve.read_text().splitlines() if run.curve.exists() else []
     return {
-        int(row["step"]): {name: float(row[key]) for key, name in CURVE_NAMES.items() if row[key]}
+        int(row["step"]): {
+            name: float(row[key]) for key, name in CURVE_NAMES.items() if row.get(key)
+        }
         for row in csv.DictReader(lines)
     }
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+from scaling.sweep.store.folder import CURVE_COLUMNS
+
 DIVERGED_ABOVE = 1.1
 """A loss this many times the untrained model's is not learning."""
 DIVERGED_AFTER_STEPS = 20
@@ -41,6 +43,10 @@ class Counters:
         loss = self.unlogged_nats / max(1, self.unlogged_targets)
         self.curve.append([self.step, self.tokens, self.flops, loss, lr, tokens_per_second, mfu])
         self.unlogged_nats, self.unlogged_targets = 0, 0
+
+    def latest(self, column: str) -> float | None:
+        index = CURVE_COLUMNS.index(column)
+        return next((point[index] for point in reversed(self.curve) if len(point) > index), None)
 
     def is_untrained(self, loss: float) -> bool:
         return not loss <= DIVERGED_ABOVE * self.first_loss

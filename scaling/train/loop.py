@@ -13,10 +13,11 @@ import numpy as np
 import torch
 
 from scaling.data.batches import GlobalBatch, training_batches
+from scaling.evaluate.curve import ValidationCurve
 from scaling.evaluate.validation import score_validation
 from scaling.spec.counts import training_flops
 from scaling.spec.schedule import learning_rate
-from scaling.sweep.store.folder import CURVE_COLUMNS, StoredRun, StoredTrunk
+from scaling.sweep.store.folder import StoredRun, StoredTrunk
 from scaling.sweep.store.queue import Task
 from scaling.sweep.store.records import Json, Progress, Result
 from scaling.train import checkpoints
@@ -66,6 +67,7 @@ class Training:
         ranks: Ranks,
         supervisor: Supervisor,
         setup_seconds: float,
+        validates: bool,
     ) -> None:
         self.run, self.trunk, self.task = run, trunk, task
         self.ranks, self.supervisor = ranks, supervisor
@@ -73,6 +75,9 @@ class Training:
         self.saved_at = self.read_at = self.report_due = time.monotonic()
         self.counted_at = self.saved_at - setup_seconds
         self.batches = training_batches(self.spec.data, self.train.batch_tokens, self.train.seed)
+        self.validation = (
+            ValidationCurve.of(self.spec.data, self.train.batch_tokens) if validates else None
+        )
         self.speed = Speedometer(ranks, setup_seconds)
         self.writer = BackgroundWriter()
         self.stretch_steps = 1
@@ -96,6 +101,8 @@ class Training:
             if cause := self.counters.divergence():
                 self._record(cause)
                 return True
+            if not self.unread and self._is_validated(self.counters.step):
+                self._validate()
             # With a stretch unread, the weights are ahead of the counters.
             at_branch = self.counters.step == self.train.branch_step and not self.unread
             if at_branch and self.train.shares_trunk:
@@ -120,6 +127,7 @@ class Training:
         self.unread.append(stretch := self._launch_stretch())
         warm = self.speed.startup_seconds is not None
         pause = stretch.end in (self.train.branch_step, self.train.steps) or not warm
+        pause = pause or self._is_validated(stretch.end)
         stop = save = False
         while self.unread and not self.counters.divergence():
             if self.ranks.on_gpu and len(self.unread) == 1 and not (pause or stop or save):
@@ -133,6 +141,8 @@ class Training:
         launched_at, branch = time.monotonic(), self.train.branch_step
         first = self.unread[-1].end if self.unread else self.counters.step
         end = min(first + self.stretch_steps, branch if first < branch else self.train.steps)
+        if self.validation:
+            end = min(end, self.validation.next_after(first))
         nats, sizes = [], []
         for step in range(first, end):
             batch = self.batches.at(step)
@@ -159,6 +169,16 @@ class Training:
                 lr = learning_rate(self.train, self.counters.step - 1)
                 self.counters.log(lr, self.speed.tokens_per_second, self.speed.mfu)
         return bool(stop), bool(save)
+
+    def _is_validated(self, step: int) -> bool:
+        curve = self.validation
+        return bool(curve and step in (curve.next_after(step - 1), self.train.steps))
+
+    def _validate(self) -> None:
+        assert self.validation
+        began, sample = time.monotonic(), self.validation.sample
+        self.counters.curve[-1].append(self.trainer.score(sample) / max(1, sample.target_tokens))
+        self.speed.validation_seconds += time.monotonic() - began
 
     def _flops(self, batch: GlobalBatch) -> float:
         """Counted anew only when the lengths change, which for plain text is never."""
@@ -275,8 +295,8 @@ class Training:
         if self.unread:  # Otherwise the GPU has just stood still for us.
             self.speed.sample_busy(self.supervisor.gpu_share())
         self.run.write_curve(self.counters.curve)
-        loss = self.counters.curve[-1][CURVE_COLUMNS.index("loss")] if self.counters.curve else None
-        self.trunk.write(Progress(run=self.run.name, step=self.counters.step, loss=loss))
+        losses = {name: self.counters.latest(name) for name in ("loss", "validation_loss")}
+        self.trunk.write(Progress(run=self.run.name, step=self.counters.step, **losses))
         if self.speed.steps:
             ended = self._pilot_is_over() or self.counters.step == self.train.steps
             self.trunk.write(

@@ -28,6 +28,8 @@ class Speedometer:
     save_seconds: float | None = None
     """For how long the last checkpoint held training up."""
     score_seconds: float | None = None
+    validation_seconds: float = 0
+    """Spent on the points of the validation curve."""
 
     def __post_init__(self) -> None:
         self.gpu = self.ranks.gpu_name

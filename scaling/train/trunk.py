@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from scaling.data.describe import require_unchanged
 from scaling.evaluate.validation import score_validation
 from scaling.sweep.store.folder import StoredRun, StoredTrunk, SweepFolder
-from scaling.sweep.store.queue import Task
+from scaling.sweep.store.queue import Task, WorkerOptions
 from scaling.train.compiling import CompileCache
 from scaling.train.loop import Supervisor, Training
 from scaling.train.ranks import Ranks
@@ -24,7 +24,7 @@ def train_trunk(
     task: Task,
     ranks: Ranks,
     supervisor: Supervisor,
-    check_first: bool,
+    options: WorkerOptions,
 ) -> None:
     missing = [run for run in map(folder.run, task.runs) if not run.is_complete()]
     trained = ranks.from_first({run.name: bool(run.result()) for run in missing})
@@ -42,9 +42,11 @@ def train_trunk(
         cache = CompileCache(folder.compiled, run.spec, task.placement, ranks.gpu_name)
         if run is runs[0]:
             cache.load()
-            if check_first:
+            if options.self_check:
                 self_check(run.spec, task.placement, ranks)
-        training = Training(run, trunk, task, ranks, supervisor, time.monotonic() - began)
+        training = Training(
+            run, trunk, task, ranks, supervisor, time.monotonic() - began, options.validation_curve
+        )
         if not training.complete(once_compiled=cache.save) or task.pilot:
             return
         training.trainer.engine.close()

@@ -131,7 +131,7 @@ class Attempt:
             torch.cuda.set_per_process_memory_fraction(limit / memory, ranks.device)
         from scaling.train.trunk import train_trunk
 
-        train_trunk(folder, trunk, task, ranks, self.heartbeat, options.self_check)
+        train_trunk(folder, trunk, task, ranks, self.heartbeat, options)
         ranks.meet()  # No rank leaves while another still needs it.
 
 

@@ -21,6 +21,8 @@ class ResourceSettings(Record):
     """torch.compile; on for GPUs unless set."""
     self_check: bool = True
     """Hold a trunk's compiled bf16 loss and gradients against plain fp32 before it trains."""
+    validation_curve: bool = True
+    """Score a sample of the validation set now and then during training."""
     trunks_per_gpu: Annotated[Count, Field(le=64)] | None = None
     """How many small trunks share one GPU. Unless set, `plan` chooses once a pilot has run."""
     mfu: Annotated[float, Field(ge=1e-6, le=1)] | None = None

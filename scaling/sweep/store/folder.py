@@ -33,7 +33,16 @@ from scaling_base.files import lease, write_atomically
 
 FORMAT = 2
 MARKER = "sweep.json"
-CURVE_COLUMNS = ("step", "tokens", "flops", "loss", "lr", "tokens_per_second", "mfu")
+CURVE_COLUMNS = (
+    "step",
+    "tokens",
+    "flops",
+    "loss",
+    "lr",
+    "tokens_per_second",
+    "mfu",
+    "validation_loss",
+)
 _SCORES = ("loss", "bits_per_byte")
 
 Kind = TypeVar("Kind", bound=BaseModel)
@@ -156,10 +165,11 @@ class StoredRun:
 
     def write_curve(self, points: Iterable[Sequence[float | None]]) -> None:
         """Each point holds the first so many of `CURVE_COLUMNS`."""
-        rows = (["" if cell is None else str(cell) for cell in point] for point in points)
-        write_atomically(
-            self.curve, "".join(",".join(row) + "\n" for row in (CURVE_COLUMNS, *rows))
-        )
+        lines = [",".join(CURVE_COLUMNS)]
+        for point in points:
+            cells = ["" if cell is None else str(cell) for cell in point]
+            lines.append(",".join(cells) + "," * (len(CURVE_COLUMNS) - len(cells)))
+        write_atomically(self.curve, "\n".join(lines) + "\n")
 
     @property
     def checkpoints(self) -> Path:

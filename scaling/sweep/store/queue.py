@@ -30,6 +30,7 @@ class WorkerOptions(Record):
 
     trunks_per_gpu: int = 1
     self_check: bool = True
+    validation_curve: bool = True
 
 
 class Site(Record):

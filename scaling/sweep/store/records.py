@@ -175,6 +175,7 @@ class Progress(Stored):
     run: str
     step: int
     loss: float | None
+    validation_loss: float | None = None
 
 
 class Speed(Stored):
@@ -187,6 +188,7 @@ class Speed(Stored):
     startup_seconds: float
     save_seconds: float | None = None
     score_seconds: float | None = None
+    validation_seconds: float | None = None
     peak_gpu_bytes: float | None = None
     gpu_busy: float | None = None
 

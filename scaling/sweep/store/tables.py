@@ -79,7 +79,7 @@ def runs_table(path: Path | str) -> "pd.DataFrame":
 
 
 def curves_table(path: Path | str) -> "pd.DataFrame":
-    """Training loss against tokens and FLOPs. A branch's curve includes its trunk."""
+    """Training and validation loss by tokens and FLOPs. A branch's curve includes its trunk."""
     return _curves([run for run in SweepFolder.open(path).runs() if run.curve.exists()])
 
 
@@ -92,7 +92,7 @@ def _curves(runs: list[StoredRun]) -> "pd.DataFrame":
     try:
         for run in runs:
             first, *points = run.curve.read_text("utf-8-sig").split() or [""]
-            if first != header:
+            if first not in (header, header.removesuffix(",validation_loss")):  # As in format 1.
                 raise ValueError(f"its header is not {header}")
             lines += [f'"{run.name}",{point}' for point in points]
         table = pd.read_csv(io.StringIO("\n".join(lines)), dtype={"run": str}, index_col=False)
