@@ -10,6 +10,7 @@ __all__, __getattr__ = lazily(
         "data.prepare": ["prepare_data"],
         "launch.planning.estimate": ["plan"],
         "launch.submission": ["submit"],
+        "launch.evaluating": ["evaluate"],
         "launch.progress": ["status", "wait", "export"],
         "launch.log_files": ["logs"],
         "launch.cancelling": ["cancel"],

@@ -17,11 +17,11 @@ MAY_IMPORT = {
     "model": {"spec"},
     "data": {"spec"},
     "sweep": {"spec"},
-    "evaluate": {"spec", "data", "sweep"},
-    "train": {"spec", "model", "data", "sweep", "evaluate"},
+    "evaluation": {"spec", "data", "sweep"},
+    "train": {"spec", "model", "data", "sweep", "evaluation"},
     "infer": {"spec", "model", "data", "sweep"},
     "tracking": {"spec", "sweep"},
-    "launch": {"spec", "data", "sweep", "train", "tracking"},
+    "launch": {"spec", "data", "sweep", "evaluation", "train", "tracking"},
     "advise": {"spec", "data", "sweep", "scaling_laws"},
 }
 

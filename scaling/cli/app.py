@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "Start here": ("demo",),
     "Train": ("data", "plan", "submit", "status", "logs", "cancel", "export", "doctor", "sync"),
+    "Score": ("evaluate",),
     "Decide": ("fit", "predict", "recommend", "report", "compare", "next", "tune", "check"),
     "Use a trained run": ("generate", "attention", "convert"),
 }

@@ -13,10 +13,9 @@ from torch import Tensor, nn
 from scaling.data.tokens.codec import Codec
 from scaling.infer.decoding import Sequences
 from scaling.model import build_model
-from scaling.spec.code import fingerprint_module
 from scaling.spec.data import DataSpec
-from scaling.spec.model import CustomSpec, ModelSpec
-from scaling.sweep.store.folder import StoredRun, SweepFolder, find_run
+from scaling.spec.model import ModelSpec
+from scaling.sweep.store.folder import find_run
 from scaling_base.errors import UserError
 
 
@@ -64,13 +63,9 @@ def load_run(path: Path, name: str | None = None, trust_code: bool = False) -> T
     """
     run = find_run(path, name)
     spec = run.spec.model
+    run.require_trust(trust_code)
     if spec.custom:
-        if not trust_code:
-            raise UserError(
-                f"{run.name} is built by {spec.custom.module}:{spec.custom.name}, and loading it "
-                f"runs the code in {run.sweep / 'code'}; if you trust that, add --trust-code"
-            )
-        sys.path.insert(0, str(_frozen_code(run, spec.custom)))
+        sys.path.insert(0, str(run.custom_code()[0].parent))
     model = build_model(spec)
     try:
         load_model(model, run.weights)
@@ -78,22 +73,3 @@ def load_run(path: Path, name: str | None = None, trust_code: bool = False) -> T
         raise UserError(f"{run.weights} does not hold this run's weights ({error})") from None
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return Trained(run.name, spec, run.spec.data, model.to(device).eval(), run.tokenizer)
-
-
-def _frozen_code(run: StoredRun, custom: CustomSpec) -> Path:
-    """The folder with the class as it was when the run trained."""
-    package = custom.module.partition(".")[0]
-    sweep, name = SweepFolder(run.sweep), run.description.frozen_code
-    own = [sweep.code(name)] if name else []
-    for folder in (
-        *own,
-        *sweep.code_copies(of_format_1=True),
-        *sweep.code_copies(of_format_1=False),
-    ):
-        for source in (folder / package, folder / f"{package}.py"):
-            if source.exists() and fingerprint_module(source) == custom.fingerprint:
-                return folder
-    raise UserError(
-        f"{run.sweep / 'code'} no longer has {package} as it was when {run.name} trained; "
-        "restore that folder"
-    )

@@ -4,6 +4,7 @@ import platform
 import re
 import secrets
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from scaling.launch.job_submission import JobSubmission
 from scaling.launch.planning.estimate import THREADED_ABOVE_PARAMS, Estimate, plan
 from scaling.launch.planning.placed_trunk import PlacedTrunk
 from scaling.launch.usage import spent_gpu_hours
+from scaling.spec.evaluation import Benchmark
 from scaling.spec.record import digest
 from scaling.sweep.design import design_fingerprint
 from scaling.sweep.plan import Trunk, steps_to_train
@@ -62,20 +64,30 @@ def submit(
     A pilot trains a few sizes just long enough to measure their speed, and keeps what it trained.
     """
     estimate = plan(sweep, cluster, out, needs_data=True)
-    _require_packages(estimate)
+    require_packages(estimate)
+    fetch_benchmarks(SweepFolder(Path(out).resolve()), estimate.plan.runs)
     if dry_run:
-        return _Submitter(SweepFolder(Path(out).resolve()), estimate, pilot).rehearse()
+        return Submitter(SweepFolder(Path(out).resolve()), estimate, pilot).rehearse()
     folder = SweepFolder.create(Path(out), estimate.plan.sweep.name)
     with folder.locked():
-        return _Submitter(folder, estimate, pilot).submit()
+        return Submitter(folder, estimate, pilot).submit()
 
 
-class _Submitter:
-    def __init__(self, folder: SweepFolder, estimate: Estimate, pilot: bool) -> None:
+class Submitter:
+    def __init__(
+        self,
+        folder: SweepFolder,
+        estimate: Estimate,
+        pilot: bool = False,
+        code: list[Path] | None = None,
+    ) -> None:
+        """`code` stands in for the files that the runs name."""
         self.folder, self.estimate, self.pilot = folder, estimate, pilot
         self.sweep, self.profile = estimate.plan.sweep, estimate.profile
-        self.user_code = list(
-            dict.fromkeys(path for run in estimate.plan.runs for path in run.code)
+        self.user_code = (
+            code
+            if code is not None
+            else list(dict.fromkeys(path for run in estimate.plan.runs for path in run.code))
         )
         self.code = code_name(self.user_code)
         self.old = folder.queue()
@@ -354,8 +366,8 @@ def _can_be_scored(run: StoredRun) -> bool:
         return False
     if not run.weights.exists():
         raise UserError(
-            f"{run.weights} is gone, so that run cannot be scored on another validation set; "
-            "restore the file or the earlier `validation`, or delete the run's folder to retrain it"
+            f"{run.weights} is gone, so that run cannot be given another score; "
+            "restore the file, ask for no new score, or delete the run's folder to retrain it"
         )
     return True
 
@@ -364,7 +376,7 @@ def require_training() -> None:
     require("train", "submitit", "tokenizers", "torch", "deepspeed")
 
 
-def _require_packages(estimate: Estimate) -> None:
+def require_packages(estimate: Estimate) -> None:
     sweep, profile = estimate.plan.sweep, estimate.profile
     if not (profile and (profile.in_container or profile.python)):
         if not sweep.command:
@@ -372,3 +384,20 @@ def _require_packages(estimate: Estimate) -> None:
         if sweep.wandb:
             require("wandb", "wandb")
     require("slurm", "submitit")
+
+
+def fetch_benchmarks(folder: SweepFolder, runs: Sequence[PlannedRun]) -> None:
+    """A task that does not load is refused now, and the nodes find its data in the cache."""
+    wanted = {
+        each
+        for run in runs
+        for each in run.evaluations
+        if isinstance(each, Benchmark)
+        and each.measure in folder.run(run.name).missing_measures(run)
+    }
+    if wanted:
+        require("eval", "lm_eval")
+        from scaling.evaluation.harness import load_benchmark
+
+        for benchmark in wanted:
+            load_benchmark(benchmark)

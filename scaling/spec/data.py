@@ -185,4 +185,4 @@ class DataSpec(Record):
     def is_scored_like(self, other: "DataSpec") -> bool:
         if self.scored_fingerprint:
             return self.measures == other.measures
-        return self.fingerprint == other.scored_fingerprint
+        return self.fingerprint == (other.scored_fingerprint or other.fingerprint)

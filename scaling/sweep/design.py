@@ -64,7 +64,7 @@ def designed_runs(sweep: SweepFile, resolver: Resolver) -> list[Json]:
 
 def design_fingerprint(sweep: SweepFile) -> str:
     """Covers the settings from which the design's runs follow."""
-    aside = {"name", "code", "resources", "max_gpu_hours", "wandb"}
+    aside = {"name", "code", "resources", "max_gpu_hours", "wandb", "tasks"}
     settings = sweep.model_dump(mode="json", exclude=aside, exclude_defaults=True)
     for key in ("validation", "validation_tokens"):
         settings.get("data", {}).pop(key, None)

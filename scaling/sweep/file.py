@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from scaling.spec.cost.hardware import ASSUMED_GPU, find_gpu
 from scaling.spec.cost.placement import ResourceSettings
 from scaling.spec.data import DataSettings, ExpectedData, Objective
+from scaling.spec.evaluation import TaskSettings
 from scaling.spec.model import ModelSettings
 from scaling.spec.record import Count, Quantity, Record
 from scaling.spec.training import Rule, TrainSettings
@@ -147,6 +148,8 @@ class SweepFile(Record):
     """The model family's usual one, unless set."""
     model: ModelSettings = Field(default_factory=ModelSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
+    tasks: TaskSettings = Field(default_factory=TaskSettings)
+    """Benchmarks on which each run is scored when it ends."""
     recipe: Path | None = None
     """A file from `scaling tune`, whose rules apply where `train` sets none."""
     design: DesignSettings = Field(default_factory=DesignSettings)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from scaling.spec.code import fingerprint_imports, source_of
 from scaling.spec.counts import count_params, training_flops
 from scaling.spec.data import DataSettings, DataSpec, Objective
+from scaling.spec.evaluation import joined
 from scaling.spec.model import Family, ModelSettings, ModelSpec
 from scaling.spec.recipe import resolve_training
 from scaling.spec.run import TRAINING_VERSION, RunSpec
@@ -59,6 +60,10 @@ class Resolver:
         self.base = sweep.model_dump(
             mode="json", include={"data", "model", "train"}, exclude_unset=True
         )
+        with errors_in("tasks"):
+            self.benchmarks = sweep.tasks.benchmarks(folder)
+            if self.benchmarks and sweep.command:
+                raise UserError("we cannot load your trainer's weights; have it report its scores")
         self._setups: dict[tuple[str, float | None], _Setup] = {}
         self._data, self._imports = cache(self._make_data), cache(self._fingerprint_imports)
 
@@ -96,8 +101,12 @@ class Resolver:
         identified = command or spec
         assert identified
         identity, trunk = identified.identities()
+        name = f"{format_quantity(row.params)}-{format_quantity(tokens)}-{identity[:10]}"
+        kept = self.earlier.evaluations(name)
+        evaluations = joined(spec.data, kept, self.benchmarks) if spec else ()
         return PlannedRun(
-            name=f"{format_quantity(row.params)}-{format_quantity(tokens)}-{identity[:10]}",
+            name=name,
+            evaluations=evaluations,
             trunk=f"{format_quantity(row.params)}-{trunk[:10]}",
             spec=spec,
             command=command,

@@ -185,7 +185,10 @@ def _curve(run: StoredRun) -> dict[int, dict[str, float]]:
 
 def _is_up_to_date(remote: Any, run: StoredRun) -> bool:
     outcome = run.outcome()
-    state, losses = outcome.get("state"), [key for key in outcome if key.startswith("loss")]
+    state, losses = (
+        outcome.get("state"),
+        [key for key in outcome if key.startswith(("loss", "acc"))],
+    )
     return (
         remote is not None
         and remote.summary_metrics.get("state") == state

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from scaling.data.batches import GlobalBatch, training_batches
-from scaling.evaluate.curve import ValidationCurve
-from scaling.evaluate.validation import score_validation
+from scaling.evaluation.curve import ValidationCurve
+from scaling.evaluation.validation import score_validation
 from scaling.spec.counts import training_flops
 from scaling.spec.schedule import learning_rate
 from scaling.sweep.store.folder import StoredRun, StoredTrunk

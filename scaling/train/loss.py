@@ -45,6 +45,20 @@ class ModelWithLoss(nn.Module):
             logits = self.model(*arguments)
         return self.logits_loss(logits.flatten(0, 1), targets.flatten(), self.smoothing)
 
+    def logits_at(
+        self, places: Tensor, inputs: Tensor, source: Tensor | None, source_mask: Tensor | None
+    ) -> Tensor:
+        """[place, vocabulary], for `places` in the flattened `inputs`."""
+
+        def chosen(tensor: Tensor) -> Tensor:
+            return tensor.flatten(0, 1).index_select(0, places)
+
+        arguments = (inputs,) if source is None else (inputs, source, source_mask)
+        with torch.autocast(inputs.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+            if self.plain_head:
+                return self.model(*arguments, head=lambda x, matrix: F.linear(chosen(x), matrix))
+            return chosen(self.model(*arguments))
+
     def _head_loss(self, targets: Tensor, states: Tensor, matrix: Tensor) -> Loss:
         dtype = torch.bfloat16 if self.bf16 else torch.float32
         loss_of = partial(

@@ -88,24 +88,13 @@ def _plain_fp32(spec: RunSpec, ranks: Ranks, rows: Batch) -> Outcome:
     torch.manual_seed(spec.train.seed)
     module = ModelWithLoss(build_model(spec.model), bf16=False, smoothing=0)
     checkpoint_activations(module.model)  # Or a long context could need more than training does.
-    inputs, targets, source, source_mask = ranks.on_device(*rows)
-    arguments = (inputs,) if source is None else (inputs, source, source_mask)
-    (scored,) = ranks.on_device(np.flatnonzero(rows.targets != IGNORED))
-
-    def at_targets(tensor: Tensor) -> Tensor:
-        return tensor.flatten(0, 1).index_select(0, scored)
+    is_scored = rows.targets != IGNORED
+    places, targets = ranks.on_device(np.flatnonzero(is_scored), rows.targets[is_scored])
+    inputs = ranks.on_device(rows.inputs, rows.source, rows.source_mask)
 
     def loss() -> Tensor:
-        if module.plain_head:
-            logits = module.model(
-                *arguments, head=lambda x, matrix: F.linear(at_targets(x), matrix)
-            )
-        else:
-            logits = at_targets(module.model(*arguments))
-        smoothing = spec.train.label_smoothing
-        return F.cross_entropy(
-            logits, at_targets(targets), reduction="sum", label_smoothing=smoothing
-        )
+        logits, smoothing = module.logits_at(places, *inputs), spec.train.label_smoothing
+        return F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
 
     return _outcome(spec, module, ranks, loss)
 

@@ -1,9 +1,14 @@
 """The training step: forward and backward for each micro-batch, then one update."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from scaling.data.batches import GlobalBatch
+from scaling.data.batches import IGNORED, Batch, GlobalBatch
 from scaling.model import build_model, checkpoint_activations
 from scaling.spec.cost.placement import Placement
 from scaling.spec.run import RunSpec
@@ -14,6 +19,9 @@ from scaling.train.loss import Loss, ModelWithLoss
 from scaling.train.optimizers import build_optimizer
 from scaling.train.ranks import Ranks
 
+MOST_ANSWER_TOKENS = 2048
+"""For which `score_answers` holds logits at once."""
+
 
 class Trainer:
     """One run's model and optimizer, on this rank."""
@@ -22,6 +30,7 @@ class Trainer:
         self, spec: RunSpec, placement: Placement, ranks: Ranks, weights: dict[str, Tensor] | None
     ) -> None:
         self.train, self.placement, self.ranks = spec.train, placement, ranks
+        self.context = spec.model.context
         self.module = build_module(spec, placement, ranks.on_gpu)
         self.model = self.module.model
         if weights is not None:
@@ -50,17 +59,45 @@ class Trainer:
         self.engine.update(lr)
         return sum(nats[1:], nats[0])
 
-    @torch.no_grad()
     def score(self, batch: GlobalBatch) -> float:
         """Cross-entropy in nats, summed over all of the batch's targets."""
-        self.module.eval()
         total = torch.zeros(1, dtype=torch.float64, device=self.ranks.device)
-        # One pass is too short to repay a second compilation.
-        with torch.compiler.set_stance("force_eager"):
+        with self._scoring():
             for start, stop in self.ranks.share(batch.examples, self.placement.micro_batch):
                 total += self._forward(batch, start, stop).cross_entropy
-        self.module.train()
         return self.ranks.add_up(total)[0]
+
+    def score_answers(self, rows: Batch) -> np.ndarray:
+        """[row, 2]: the summed log-probability of its targets, and its misses if greedy."""
+        (count, length), is_target = rows.inputs.shape, rows.targets != IGNORED
+        totals = torch.zeros(count, 2, dtype=torch.float64, device=self.ranks.device)
+        by_states = self.placement.micro_batch * self.context // length
+        by_logits = MOST_ANSWER_TOKENS // max(1, int(is_target.sum(1).max()))
+        with self._scoring():
+            for start, stop in self.ranks.share(count, max(1, min(by_states, by_logits))):
+                # A rank with no rows must still take part in the collectives.
+                some = slice(start, stop) if stop > start else slice(1)
+                inputs, places, targets = self.ranks.on_device(
+                    rows.inputs[some],
+                    np.flatnonzero(is_target[some]),
+                    rows.targets[some][is_target[some]],
+                )
+                logits = self.module.logits_at(places, inputs, None, None).float()
+                each = (
+                    -F.cross_entropy(logits, targets, reduction="none"),
+                    logits.argmax(1) != targets,
+                )
+                if stop > start:
+                    totals.index_add_(0, start + places // length, torch.stack(each, 1).double())
+        return np.reshape(self.ranks.add_up(totals.flatten()), (count, 2))
+
+    @contextmanager
+    def _scoring(self) -> Iterator[None]:
+        self.module.eval()
+        # One pass is too short to repay a second compilation.
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            yield
+        self.module.train()
 
     def _forward(self, batch: GlobalBatch, start: int, stop: int) -> Loss:
         if start == stop:  # A rank with no rows must still take part in the collectives.

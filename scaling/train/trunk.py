@@ -2,14 +2,19 @@
 
 import gc
 import time
+from collections.abc import Iterator
 
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from scaling.data.batches import Batch
 from scaling.data.describe import require_unchanged
-from scaling.evaluate.validation import score_validation
+from scaling.evaluation.validation import score_validation
+from scaling.spec.evaluation import Benchmark, FurtherValidation
 from scaling.sweep.store.folder import StoredRun, StoredTrunk, SweepFolder
 from scaling.sweep.store.queue import Task, WorkerOptions
+from scaling.sweep.store.records import Score, TaskScore
 from scaling.train.compiling import CompileCache
 from scaling.train.loop import Supervisor, Training
 from scaling.train.ranks import Ranks
@@ -32,7 +37,7 @@ def train_trunk(
     runs = []
     for run in sorted(map(folder.run, trained), key=lambda run: run.description.branch_step):
         if trained[run.name]:
-            _score_again(run, task, ranks, supervisor)
+            _score_the_rest(run, _with_final_weights(run, task, ranks), supervisor)
             gc.collect()
         else:
             runs.append(run)
@@ -49,23 +54,45 @@ def train_trunk(
         )
         if not training.complete(once_compiled=cache.save) or task.pilot:
             return
-        training.trainer.engine.close()
+        _score_the_rest(run, training.trainer, supervisor)
         del training
         gc.collect()  # The engine has reference cycles, and the next one needs its memory.
 
 
-def _score_again(run: StoredRun, task: Task, ranks: Ranks, supervisor: Supervisor) -> None:
-    """Scores a trained run on the validation sets that it lacks, as its training would have."""
-    require_unchanged(run.spec.data, run.spec.model.family)
+def _with_final_weights(run: StoredRun, task: Task, ranks: Ranks) -> Trainer:
     try:
-        weights = load_file(run.weights)
+        return Trainer(run.spec, task.placement, ranks, load_file(run.weights))
     except (OSError, SafetensorError) as error:
         raise UserError(f"{run.weights} cannot be scored ({error}); restore it") from None
-    trainer = Trainer(run.spec, task.placement, ranks, weights)
-    measures, outcome = run.description.measures, ranks.from_first(run.outcome())
-    known = {measure for suffix, measure in measures.items() if f"loss{suffix}" in outcome}
-    for measure, score in score_validation(run.spec.data, trainer.score, supervisor.beat, known):
-        if ranks.first:
+
+
+def _score_the_rest(run: StoredRun, trainer: Trainer, supervisor: Supervisor) -> None:
+    """Gives a trained run the scores that it lacks, each as soon as it is known, and
+    closes the trainer."""
+
+    def score_answers(rows: Batch) -> np.ndarray:
+        supervisor.beat()
+        return trainer.score_answers(rows)
+
+    def scores(missing: set[str]) -> Iterator[tuple[str, Score | TaskScore]]:
+        evaluations, family = run.description.evaluations, run.spec.model.family
+        further = [each.data for each in evaluations if isinstance(each, FurtherValidation)]
+        for data in (run.spec.data, *further):
+            if missing & set(data.measures.values()):
+                require_unchanged(data, family)
+                yield from score_validation(data, trainer.score, supervisor.beat, missing)
+        for each in evaluations:
+            if isinstance(each, Benchmark) and each.measure in missing:
+                from scaling.evaluation.harness import score_benchmark
+
+                assert run.tokenizer
+                yield (
+                    each.measure,
+                    score_benchmark(each, run.spec.data, run.tokenizer, score_answers),
+                )
+
+    for measure, score in scores(trainer.ranks.from_first(run.missing_measures())):
+        if trainer.ranks.first:
             run.save_score(measure, score)
             supervisor.note_saved()
     trainer.engine.close()

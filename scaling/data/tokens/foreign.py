@@ -33,6 +33,10 @@ _MEGATRON_HEADER = struct.Struct("<9sQBQQ")
 _MEGATRON_DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 
 
+class NoTokens(UserError):
+    """A path names no token files."""
+
+
 def find_token_files(path: Path) -> list[Path]:
     """The files that a file, folder, pattern or Megatron prefix names, in a fixed order."""
     if path.suffix == ".idx":
@@ -48,11 +52,11 @@ def find_token_files(path: Path) -> list[Path]:
         if files := [file for file in files if not is_cache(file)]:
             return files
     if path.exists():
-        raise UserError(
+        raise NoTokens(
             f"{path} holds no tokens (a token set, or .bin, .npy, .ds or .arrow files); "
             f"if it is text, run scaling data {path} --out DIR and name DIR here"
         )
-    raise UserError(f"{path} does not exist; make it with scaling data SOURCE... --out {path}")
+    raise NoTokens(f"{path} does not exist; make it with scaling data SOURCE... --out {path}")
 
 
 def split_by_name(files: list[Path], trim: bool) -> tuple[list[Path], list[Path]]:

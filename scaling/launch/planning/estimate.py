@@ -125,8 +125,7 @@ def plan(
     needs_data: bool = False,
 ) -> Estimate:
     """What a sweep would train and cost. Speeds measured in the sweep folder `out` correct it."""
-    profile = read_settings(Path(cluster), ClusterProfile) if cluster else None
-    hardware = profile.hardware() if profile else this_machine()
+    profile, hardware = site_of(cluster)
     folder = SweepFolder.open(out) if out and is_sweep_folder(Path(out)) else None
     planned = plan_sweep(
         Path(sweep),
@@ -137,7 +136,7 @@ def plan(
     )
     with errors_in(sweep):
         warnings = _vet_new_data(planned, folder)
-        trunks = [_place(trunk, planned, hardware) for trunk in planned.trunks]
+        trunks = [place_trunk(trunk, planned, hardware) for trunk in planned.trunks]
     corrected = _with_measured_speeds(trunks, folder, hardware) if folder else None
     longest_first = sorted(corrected or trunks, key=lambda placed: -placed.seconds)
     shared = share_gpus(longest_first, planned.sweep.resources, hardware)
@@ -155,7 +154,12 @@ def _vet_new_data(planned: Plan, folder: SweepFolder | None) -> tuple[str, ...]:
     return vet_data(new)
 
 
-def _place(trunk: Trunk, planned: Plan, hardware: Hardware) -> PlacedTrunk:
+def site_of(cluster: Path | str | None) -> tuple[ClusterProfile | None, Hardware]:
+    profile = read_settings(Path(cluster), ClusterProfile) if cluster else None
+    return profile, profile.hardware() if profile else this_machine()
+
+
+def place_trunk(trunk: Trunk, planned: Plan, hardware: Hardware) -> PlacedTrunk:
     def leaves_gpus_idle(booking: Booking) -> bool:
         return 2 * booking.placement.ranks * len(planned.trunks) <= hardware.gpus_per_node
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from scaling.spec.code import fingerprint_imports
 from scaling.spec.data import DataSettings, DataSpec
+from scaling.spec.evaluation import Evaluation
 from scaling.spec.run import RunSpec
 from scaling.sweep.store.folder import SweepFolder
 from scaling.sweep.store.records import Json
@@ -52,6 +53,13 @@ class EarlierRuns:
             return None
         fingerprint = data.scored_fingerprint if data.scored_fingerprint in alike else alike[0]
         return data.model_copy(update={"fingerprint": fingerprint})
+
+    def evaluations(self, run: str) -> list[Evaluation]:
+        """Those that it has been scored on, which it keeps whatever the sweep file lists."""
+        if not (self.folder and run in self.runs and self.runs[run].evaluations):
+            return []
+        missing = self.folder.run(run).missing_measures()
+        return [each for each in self.runs[run].evaluations if each.measure not in missing]
 
     def is_of_format_1(self, run: str) -> bool:
         return run in self.runs and not self.runs[run].frozen_code

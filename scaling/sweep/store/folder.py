@@ -13,6 +13,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from scaling.spec.code import fingerprint_module
+from scaling.spec.evaluation import Benchmark
 from scaling.spec.run import RunSpec
 from scaling.sweep.settings_file import validate
 from scaling.sweep.store.queue import Queue, Site, Task
@@ -26,6 +28,7 @@ from scaling.sweep.store.records import (
     Score,
     Speed,
     Stored,
+    TaskScore,
     TrainerFiles,
 )
 from scaling_base.errors import UserError, suggest, unknown_version
@@ -122,18 +125,21 @@ class StoredRun:
     def finish(self, result: Result) -> None:
         write_record(self.path / "result.json", result, exclude_unset=True)
 
-    def save_score(self, measure: str, score: Score) -> None:
+    def save_score(self, measure: str, score: Score | TaskScore) -> None:
         write_record(self.path / "scores" / f"{measure}.json", score)
 
-    def scores(self, result: Result, run: PlannedRun | None = None) -> dict[str, Score]:
+    def scores(self, result: Result, run: PlannedRun | None = None) -> dict[str, Score | TaskScore]:
         """Those that it has of the scores that `run` asks for, by the suffix of their columns."""
         run = run or self.description
         try:
-            scores = _scores_of_format_1(result, run)
+            scores: dict[str, Score | TaskScore] = {**_scores_of_format_1(result, run)}
         except UserError as error:
             raise damaged(self.path / "result.json", error) from None
+        tasks = {each.measure for each in run.evaluations if isinstance(each, Benchmark)}
         for suffix, measure in run.measures.items():
-            if score := read_record(f"{self.sweep}/runs/{self.name}/scores/{measure}.json", Score):
+            path = f"{self.sweep}/runs/{self.name}/scores/{measure}.json"
+            score = read_record(path, TaskScore) if measure in tasks else read_record(path, Score)
+            if score:
                 scores[suffix] = score
         return scores
 
@@ -148,12 +154,16 @@ class StoredRun:
             columns |= {name + suffix: value for name, value in score if value is not None}
         return columns
 
+    def missing_measures(self, run: PlannedRun | None = None) -> set[str]:
+        """The fingerprints of the scores that `run` asks for and it lacks; none if it diverged."""
+        run, result = run or self.description, self.result()
+        if result and result.state == "diverged":
+            return set()
+        known = self.scores(result, run) if result else {}
+        return {measure for suffix, measure in run.measures.items() if suffix not in known}
+
     def is_complete(self, run: PlannedRun | None = None) -> bool:
-        """Whether it has diverged, or is trained and has every score that `run` asks for."""
-        if not (result := self.result()):
-            return False
-        run = run or self.description
-        return result.state == "diverged" or run.measures.keys() <= self.scores(result, run).keys()
+        return bool(self.result()) and not self.missing_measures(run)
 
     @property
     def weights(self) -> Path:
@@ -174,6 +184,29 @@ class StoredRun:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    def custom_code(self) -> list[Path]:
+        """The user's files, as they were when this run of a custom class trained."""
+        custom, sweep = self.spec.model.custom, SweepFolder(self.sweep)
+        assert custom
+        package, name = custom.module.partition(".")[0], self.description.frozen_code
+        copies = [*sweep.code_copies(of_format_1=True), *sweep.code_copies(of_format_1=False)]
+        for folder in [sweep.code(name), *copies] if name else copies:
+            for source in (folder / package, folder / f"{package}.py"):
+                if source.exists() and fingerprint_module(source) == custom.fingerprint:
+                    ours = ("scaling", "scaling_base", "scaling_laws", "__pycache__")
+                    return [path for path in sorted(folder.iterdir()) if path.name not in ours]
+        raise UserError(
+            f"{self.sweep / 'code'} no longer has {package} as it was when {self.name} trained; "
+            "restore that folder"
+        )
+
+    def require_trust(self, trust_code: bool) -> None:
+        if (custom := self.spec.model.custom) and not trust_code:
+            raise UserError(
+                f"{self.name} is built by {custom.module}:{custom.name}, and loading it runs the "
+                f"code in {self.sweep / 'code'}; if you trust that, add --trust-code"
+            )
 
     @property
     def tokenizer(self) -> Path | None:
@@ -385,6 +418,11 @@ class SweepFolder:
 
     def design_file(self, fingerprint: str) -> Path:
         return self.path / "designs" / f"{fingerprint}.json"
+
+    @property
+    def validation(self) -> Path:
+        """Where `scaling evaluate` keeps the tokens of the text that it was given."""
+        return self.path / "validation"
 
     @property
     def compiled(self) -> Path:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from scaling.spec.data import DataSpec
+from scaling.spec.evaluation import Evaluation
 from scaling.spec.run import CommandSpec, RunSpec
 
 Json = dict[str, Any]
@@ -75,6 +76,7 @@ class PlannedRun(Stored):
     """The name of the list of its command's files."""
     resources: Json = {}
     """Those that it sets for itself."""
+    evaluations: tuple[Evaluation, ...] = ()
 
     @property
     def data(self) -> DataSpec | None:
@@ -94,12 +96,17 @@ class PlannedRun(Stored):
     @property
     def measures(self) -> dict[str, str]:
         """The fingerprint of each score that it should have, by the suffix of its columns."""
-        return self.our_spec.data.measures if self.our_spec else {"": "reported"}
+        if not self.our_spec:
+            return {"": "reported"}
+        return self.our_spec.data.measures | {f"_{it.name}": it.measure for it in self.evaluations}
 
     def is_scored_like(self, other: "PlannedRun") -> bool:
         """The user's own trainer scores its runs itself, once and for all."""
         ours, theirs = self.our_spec, other.our_spec
-        return not (ours and theirs) or ours.data.is_scored_like(theirs.data)
+        if not (ours and theirs):
+            return True
+        further = [{(it.name, it.measure) for it in run.evaluations} for run in (self, other)]
+        return ours.data.is_scored_like(theirs.data) and further[0] == further[1]
 
 
 class Provenance(Stored):
@@ -163,6 +170,16 @@ class TrainerFiles(Stored):
     @property
     def name(self) -> str:
         return f"{self.command}-{self.code}"
+
+
+class TaskScore(Stored):
+    """`scores/FINGERPRINT.json`: the final weights on one benchmark task."""
+
+    acc: float | None
+    acc_norm: float | None
+    task_loss: float | None
+    """Of the right answer, in bits per byte."""
+    chance: float
 
 
 class Design(Stored):

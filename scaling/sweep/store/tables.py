@@ -50,8 +50,7 @@ def run_rows(folder: SweepFolder, runs: list[StoredRun], queue: Queue) -> list[J
 def state_columns(folder: SweepFolder, run: StoredRun, queue: Queue) -> Json:
     """Its state, and as much as it has of its result and scores."""
     outcome, trunk = run.outcome(), folder.trunk(run.description.trunk)
-    scored = all(f"loss{suffix}" in outcome for suffix in run.description.measures)
-    if scored or outcome.get("state") == "diverged":
+    if outcome and (outcome["state"] == "diverged" or _is_scored(run, outcome)):
         return outcome
     task = queue.tasks.get(trunk.name)
     if task is None or run.name not in task.runs:
@@ -66,11 +65,19 @@ def state_columns(folder: SweepFolder, run: StoredRun, queue: Queue) -> Json:
     return {"state": "running" if running else "queued"}
 
 
+def _is_scored(run: StoredRun, outcome: Json) -> bool:
+    return all(
+        f"loss{it}" in outcome or f"chance{it}" in outcome for it in run.description.measures
+    )
+
+
 def rows_to_table(rows: list[Json]) -> "pd.DataFrame":
     import pandas as pd
 
     columns = dict.fromkeys((*COLUMNS, *(key for row in rows for key in row)))
-    return pd.DataFrame(rows, columns=list(columns))
+    table = pd.DataFrame(rows, columns=list(columns))
+    # A further score that is late, or has failed, must not take a run out of the fits.
+    return table.assign(state=table["state"].mask(table["loss"].notna(), "done"))
 
 
 def runs_table(path: Path | str) -> "pd.DataFrame":

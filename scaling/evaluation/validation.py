@@ -12,11 +12,11 @@ def score_validation(
     data: DataSpec,
     summed_nats: Callable[[GlobalBatch], float],
     on_scored: Callable[[], None],
-    known: Container[str] = (),
+    wanted: Container[str] | None = None,
 ) -> Iterator[tuple[str, Score]]:
-    """Each set's fingerprint and score, but for the fingerprints that are `known`."""
+    """Each set's fingerprint and score, or only for the fingerprints that are `wanted`."""
     for measure, text in zip(data.measures.values(), validation_sets(data).values(), strict=True):
-        if measure not in known:
+        if wanted is None or measure in wanted:
             nats = summed_nats(text)
             on_scored()
             bits = nats / math.log(2) / text.target_bytes if text.target_bytes else None
