@@ -34,13 +34,8 @@ def train_trunk(
     missing = [run for run in map(folder.run, task.runs) if not run.is_complete()]
     trained = ranks.from_first({run.name: bool(run.result()) for run in missing})
     gc.freeze()  # Collections then pass over all that has been imported.
-    runs = []
-    for run in sorted(map(folder.run, trained), key=lambda run: run.description.branch_step):
-        if trained[run.name]:
-            _score_the_rest(run, _with_final_weights(run, task, ranks), supervisor)
-            gc.collect()
-        else:
-            runs.append(run)
+    in_order = sorted(map(folder.run, trained), key=lambda run: run.description.branch_step)
+    runs = [run for run in in_order if not trained[run.name]]
     for run in runs:
         began = time.monotonic()
         require_unchanged(run.spec.data, run.spec.model.family)
@@ -57,6 +52,11 @@ def train_trunk(
         _score_the_rest(run, training.trainer, supervisor)
         del training
         gc.collect()  # The engine has reference cycles, and the next one needs its memory.
+    # Last, so that a score that cannot be had keeps no other run from training.
+    for run in in_order:
+        if trained[run.name]:
+            _score_the_rest(run, _with_final_weights(run, task, ranks), supervisor)
+            gc.collect()
 
 
 def _with_final_weights(run: StoredRun, task: Task, ranks: Ranks) -> Trainer:
