@@ -5,7 +5,8 @@ import pytest
 from scaling.spec.recipe import default_batch_tokens, default_lr
 from scaling_base.errors import UserError
 from scaling_laws import fit, fit_groups
-from tests.laws.synthetic import HOFFMANN, SIZES, grid
+from scaling_laws.tables.selection import reasons_to_leave_out
+from tests.laws.synthetic import HOFFMANN, SIZES, grid, runs_at
 
 
 def quick(runs, **options):
@@ -49,6 +50,18 @@ def test_a_diverged_run_is_caught_in_any_corner(row):
     runs = grid(noise=0.003)
     runs.loc[row, "loss"] = 10.8
     assert reasons(quick(runs)) == {f"r{row}": "diverged"}
+
+
+@pytest.mark.parametrize("exponent", [0.5, 0.7, 0.9])
+@pytest.mark.parametrize("floor", [0, 0.05, 1])
+@pytest.mark.parametrize("spacing", [3, 10])
+def test_no_run_of_a_steep_law_is_taken_for_diverged(exponent, floor, spacing):
+    scale = 1e5 * spacing ** np.arange(5.0)
+    law = {"E": floor, "A": 9 * 1e5**exponent, "B": 1e5**exponent}
+    law |= {"alpha": exponent, "beta": exponent}
+    ladder = runs_at([(size, ratio * size) for size in scale for ratio in (5, 20)], 0.01, law=law)
+    for runs in (ladder, grid(0.01, law=law, sizes=scale, budgets=scale)):
+        assert set(reasons_to_leave_out(runs.assign(flops=1.0), "loss", ())) == {""}
 
 
 @pytest.mark.parametrize("factor", [1.1, 0.5])

@@ -1,6 +1,7 @@
 """Which column is which."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -93,7 +94,7 @@ _HELD_OUT_WORDS = {"val", "valid", "validation", "eval", "test", "dev"}
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """`Model Size`, `modelSize` and `model-size` are all `model_size`."""
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", name)
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", unicodedata.normalize("NFKC", name))
     return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
 
 

@@ -3,19 +3,20 @@
 import csv
 import json
 import re
+import sys
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from yaml import YAMLError
 
-from scaling_base.errors import UserError, first_line
-from scaling_laws.tables.columns import plain, recognised
+from scaling_base.errors import UserError
+from scaling_laws.tables.columns import plain, recognised, split_unit
 from scaling_laws.tables.options import TableOptions
 
 MAX_BYTES = 2**28
@@ -52,7 +53,11 @@ def readable(path: Path) -> Iterator[None]:
     except UserError:
         raise
     except (ValueError, csv.Error, *faults) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        cause = (
+            f"it lacks {error}"
+            if isinstance(error, KeyError)
+            else " ".join(str(error).split())[:300]
+        )
         raise UserError(f"cannot be read as a {path.suffix or 'CSV'} file: {cause}") from None
 
 
@@ -70,7 +75,8 @@ def limit_cells(rows: int, columns: int) -> None:
 
 def read_json_text(path: Path) -> str:
     """The text, unless it has more values than a table may."""
-    text = path.read_text(encoding="utf-8-sig")
+    if not (text := path.read_text(encoding="utf-8-sig")).strip():
+        raise UserError("is empty")
     limit_cells(1, sum(map(text.count, ",[{")))
     return text
 
@@ -162,11 +168,14 @@ def _under_header(rows: Iterator[Row], options: TableOptions) -> pd.DataFrame:
     if not (top := list(islice(rows, _HEADER_WITHIN_ROWS))):
         raise UserError("is empty")
     start = max(range(len(top)), key=lambda index: _as_header(top[index][1], options))
-    header, body = top[start][1], {}
+    header, body = top[start][1], dict[int, list[Any]]()
     for number, row in chain(top[start + 1 :], rows):
         if row is _UNCLOSED:
             raise UserError(f"row {number} opens a quote that is never closed")
-        if row == header or _ASIDE.match(str(row[0])):
+        if row == header or _ASIDE.match(str(row[0])) or not any(map(_has_words, row)):
+            continue
+        if not body and _holds_units(row):
+            header = [_with_unit(*pair) for pair in zip_longest(header, row, fillvalue="")]
             continue
         if any(str(cell).strip() for cell in row[len(header) :]):
             raise UserError(
@@ -176,6 +185,22 @@ def _under_header(rows: Iterator[Row], options: TableOptions) -> pd.DataFrame:
         body[number] = row[: len(header)] + [""] * (len(header) - len(row))
         limit_cells(len(body), len(header))
     return pd.DataFrame(list(body.values()), list(body), header, dtype=object)
+
+
+def _has_words(cell: Any) -> bool:
+    """Markdown's rules and fences have none."""
+    return bool(str(cell).strip(" -:=`"))
+
+
+def _holds_units(row: list[Any]) -> bool:
+    """Whether the row below the header has no number and no name, as in `(M), (B), nats`."""
+    cells = [cell for cell in map(str, row) if _has_words(cell)]
+    marked = [cell for cell in cells if cell.strip()[0] in "([" or _with_unit("N", cell) != "N"]
+    return 2 * len(marked) >= len(cells) and not any(re.search(r"\d", cell) for cell in cells)
+
+
+def _with_unit(name: Any, unit: Any) -> Any:
+    return name if split_unit(f"N {unit}")[1] == 1 else f"{name} ({str(unit).strip('()[] ')})"
 
 
 def _parquet(path: Path, options: TableOptions) -> pd.DataFrame:
@@ -188,23 +213,29 @@ def _parquet(path: Path, options: TableOptions) -> pd.DataFrame:
 
 def _json(path: Path, options: TableOptions) -> pd.DataFrame:
     """A list of records, a record a line, or any layout that pandas writes."""
-    text = read_json_text(path)
-    content, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
-    if text[end:].strip():
-        limit_cells(text.count("\n") // 2, 1)
-        content = [
-            _json_line(line, n) for n, line in enumerate(text.split("\n"), 1) if line.strip()
-        ]
-    if isinstance(content, dict):
-        content = _records_within(content)
-    if not isinstance(content, list) or not all(isinstance(run, dict) for run in content):
+    runs = _json_content(path)
+    if isinstance(runs, dict):
+        runs = _records_within(runs)
+    if not isinstance(runs, list) or not all(isinstance(run, dict) for run in runs):
         raise UserError(
             'holds no runs; expected records like {"params": ..., "tokens": ..., "loss": ...}'
         )
-    limit_cells(len(content), 1)
-    records = [flat(run) for run in content]
-    limit_cells(len(records), len(set(chain.from_iterable(records))))
-    return numbered(pd.DataFrame(records))
+    limit_cells(len(runs), 1)
+    for index, run in enumerate(runs):
+        runs[index] = flat(run)
+    limit_cells(len(runs), len(set(chain.from_iterable(runs))))
+    return numbered(pd.DataFrame(runs))
+
+
+def _json_content(path: Path) -> Any:
+    text = read_json_text(path)
+    content, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
+    if not text[end:].strip():
+        return content
+    limit_cells(text.count("\n") // 2, 1)
+    del text
+    with path.open(encoding="utf-8-sig") as file:
+        return [_json_line(line, number) for number, line in enumerate(file, 1) if line.strip()]
 
 
 def flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -214,15 +245,17 @@ def flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, dict):
             found |= flat(value, f"{prefix}{key}.")
         else:
-            found[f"{prefix}{key}"] = value
+            found[sys.intern(f"{prefix}{key}")] = value
     return found
 
 
 def _json_line(line: str, number: int) -> Any:
     try:
-        return json.loads(line)
+        record = json.loads(line)
     except json.JSONDecodeError as error:
         raise UserError(f"line {number} is not JSON: {error.msg}") from None
+    # Flat records share their keys, which would otherwise take most of the memory.
+    return flat(record) if isinstance(record, dict) else record
 
 
 def _records_within(content: dict[str, Any]) -> Any:

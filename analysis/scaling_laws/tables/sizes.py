@@ -11,7 +11,7 @@ from scaling_base.layout import some
 from scaling_base.quantities import parse_quantity
 from scaling_laws.tables.columns import candidates
 from scaling_laws.tables.files import read_cells, with_distinct_names
-from scaling_laws.tables.numbers import folded, texts
+from scaling_laws.tables.numbers import folded, numbers, texts
 from scaling_laws.tables.options import Sizes, TableOptions
 
 _SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?[kmb](?![a-z\d])", re.IGNORECASE)
@@ -48,10 +48,15 @@ def _given(sizes: Sizes) -> pd.DataFrame:
     if given.shape[1] < 2 or given.empty:
         raise UserError("give a table with columns run and params, or pairs such as small=124M")
     (run, *_) = candidates(list(given.columns), "run") or given.columns
-    names = pd.Index([folded(name).strip("/") for name in texts(given[run])])
-    if names.has_duplicates:
-        raise UserError(f"it names {names[names.duplicated()][0]!r} twice")
-    return given.drop(columns=run).set_axis(names).drop(index="", errors="ignore")
+    for column in candidates(list(given.columns), "params"):
+        if unreadable := numbers(given[column], ".")[1]:
+            row, text = next(iter(unreadable.items()))
+            raise UserError(f"row {given.index[row]}: {text!r} is not a size such as 124M")
+    given = given.set_axis([folded(name).strip("/") for name in texts(given[run])])
+    given = given.drop(columns=run).drop(index="", errors="ignore")
+    if given.index.has_duplicates:
+        raise UserError(f"it names {given.index[given.index.duplicated()][0]!r} twice")
+    return given
 
 
 def _match(run: str, names: pd.Index) -> str | None:

@@ -38,6 +38,9 @@ def assert_is_clean(table, columns=("run", "params", "tokens", "loss")):
         PLAIN.replace("\n", ",,\n,,,,,\n\n"),
         "Sweep of March, 2026: loss, by size\n\n" + PLAIN,
         PLAIN + "Total,125.425M,2.521B,9.97\n",
+        PLAIN.replace("loss\n", "loss,notes\n").replace("2.345", "2.345," + "x" * 200_000),
+        "|" + PLAIN.replace("\n", "\n---,:-:,--:,---\n", 1).replace(",", "|").replace("\n", "|\n|"),
+        "run,params,tokens,loss\n,(M),B,nats\na,124,2.5,2.345\nb,1.3,0.02,3.5\nc,0.125,0.001,4.125\n",
         "sep=;\n" + PLAIN.replace(",", ";"),
         PLAIN.replace(",", ";").replace(".", ","),
         PLAIN.replace("\nb", "\nrun,params,tokens,loss\nb"),
@@ -52,6 +55,7 @@ def assert_is_clean(table, columns=("run", "params", "tokens", "loss")):
         '"a","124000000","2500000000","9","2.345"\n"b","1300000","20000000","9","3.5"\n'
         '"c","125000","1000000","9","4.125"\n',
     ],
+    ids=lambda text: text[:40],
 )
 def test_text_as_people_save_it(tmp_path, text):
     assert_is_clean(read(tmp_path, text))
@@ -150,6 +154,7 @@ def test_where(tmp_path, where, kept):
         ("runs.csv", PLAIN.encode("utf-16"), {}, "not UTF-8"),
         ("runs.csv", PLAIN.replace("125K", "small"), {}, "row 4, column params: 'small'"),
         ("runs.csv", PLAIN.replace("1300000", "1,300,000"), {}, "row 3 has 6 cells"),
+        ("runs.csv", PLAIN.replace("b,", '"b,'), {}, "row 3 opens a quote"),
         ("runs.csv", PLAIN.replace("tokens", "steps"), {}, "--tokens-column"),
         ("runs.csv", PLAIN.replace("loss", "score"), {}, "--loss-column, from run, params"),
         ("runs.csv", PLAIN.replace("params", "params (M)"), {}, "unit in its name and"),

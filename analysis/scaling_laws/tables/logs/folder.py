@@ -45,10 +45,14 @@ def is_log(path: Path) -> bool:
 def read_logs(path: Path, options: TableOptions) -> tuple[pd.DataFrame, str, list[str]]:
     """The cells, the loss column among them, and notes for the user."""
     logs, notes = _logs(path)
-    frames, series = [], dict[str, None]()
+    frames, series = [], dict[str, str]()
     for run, log in logs.items():
+        # Each name is spelled as in the first run that logged it.
+        log.series = {
+            series.setdefault(names.plain(name), name): points
+            for name, points in log.series.items()
+        }
         frames.append(_rows(log).assign(run=run))
-        series |= dict.fromkeys(name for name in log.series if name in frames[-1])
         limit_cells(sum(map(len, frames)), len(series))
     cells = pd.concat(frames, ignore_index=True)
     if untold := [run for run, log in logs.items() if log.state is None]:
@@ -60,7 +64,7 @@ def read_logs(path: Path, options: TableOptions) -> tuple[pd.DataFrame, str, lis
         cells["state"] = cells["run"].map(
             {run: log.state or "finished" for run, log in logs.items()}
         )
-    loss = _loss_column(list(series), options, notes)
+    loss = _loss_column([name for name in series.values() if name in cells], options, notes)
     reached = cells["step"].where(cells[loss].notna()).groupby(cells["run"]).max()
     if not (reached >= cells["step"].groupby(cells["run"]).max() / 2).any():
         raise UserError(

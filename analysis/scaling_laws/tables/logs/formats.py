@@ -27,7 +27,7 @@ _RECORD_FRAME_BYTES = 16
 
 def read_settings(path: Path) -> dict[str, Any]:
     """A JSON or YAML file of a run's settings. The Python objects in Lightning's stay text."""
-    text = read_json_text(path)
+    text = path.read_text(encoding="utf-8-sig")
     content = json.loads(text) if path.suffix == ".json" else yaml.load(text, yaml.BaseLoader)
     settings = flat(content) if isinstance(content, dict) else {}
     return {name: value for name, value in settings.items() if not isinstance(value, list)}
