@@ -1,8 +1,8 @@
 """Params, tokens and FLOPs: the cost that ties them, the values it fills, and rows that defy it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,8 @@ from scaling_laws.cost import Cost
 from scaling_laws.tables.columns import SCALES, candidates
 from scaling_laws.tables.numbers import amounts_in
 from scaling_laws.tables.selection import ended
+
+Form = Callable[[Array], Array]
 
 COUNTS = {"params": "params", "nonembedding": "params_nonembedding", "total": "params_total"}
 # Above this many FLOPs per parameter and token, a "token" is a whole example, such as an image,
@@ -177,12 +179,13 @@ def _disagreement(runs: pd.DataFrame) -> pd.Series:
     columns = list(runs.columns)
     kinds = [name for role in ("context", "experts") for name in candidates(columns, role)]
     for _, kind in runs.groupby(kinds, dropna=False) if kinds else [(None, runs)]:
-        ratio = _ratios(kind).apply(np.log)
+        trend = _trend(kind)
+        ratio = (_ratios(kind) / trend(kind["params"].to_numpy(float))).apply(np.log)
         shape = kind[[name for name in ("params", "width", "depth") if name in kind]].fillna(0)
         shapes = ratio.groupby([shape[name] for name in shape])
         typical, place = shapes.quantile(0.5, interpolation="lower"), shapes.ngroup().to_numpy()
         excess = ratio - typical.to_numpy()[place]
-        if (offsets := _offsets(typical, np.bincount(place))) is not None:
+        if (offsets := _offsets(typical, np.bincount(place), trend)) is not None:
             excess += offsets[place]
         wrong = excess.abs() > max(_LEAST_DISAGREEMENT, 6 * robust_spread(excess))
         if offsets is None:
@@ -191,54 +194,72 @@ def _disagreement(runs: pd.DataFrame) -> pd.Series:
     return found
 
 
-def _offsets(typical: pd.Series, runs: np.ndarray) -> Array | None:
-    """How far each shape's log cost lies off the smooth trend that most runs follow, if any."""
+def _trend(runs: pd.DataFrame) -> Form:
+    """The form of cost that suits most sizes, whatever the others say."""
+    typical = _ratios(runs).groupby(runs["params"]).median()
+    sizes, ratio = typical.index.to_numpy(float), typical.to_numpy()
+    spread = np.unique(np.linspace(0, len(sizes) - 1, 8).round().astype(int))
+    forms: list[Form] = [partial(np.full_like, fill_value=6), *_forms(sizes, ratio)]
+    for pair in map(list, combinations(spread, 2)):
+        forms += _forms(sizes[pair], ratio[pair])
+    misfits = np.array([np.abs(np.log(form(sizes) / ratio)).clip(max=0.2).mean() for form in forms])
+    return forms[np.argmax(misfits <= misfits.min() + 0.005)]
+
+
+def _offsets(typical: pd.Series, runs: np.ndarray, trend: Form) -> Array | None:
+    """How far each shape's log cost jumps off the trend; None if the shapes follow none."""
     shapes = typical.index.to_frame()
+    expected = trend(shapes["params"].to_numpy(float))
     one_family = all(shapes[name].is_monotonic_increasing for name in shapes)
-    if len(typical) < 3 or not one_family or typical.median() > np.log(_MOST_PER_TOKEN):
+    if len(typical) < 3 or not one_family or np.median(expected) > _MOST_PER_TOKEN:
         return None
     ratio = typical.to_numpy()
-    apart, change = np.diff(np.log(shapes["params"])), np.diff(ratio)
-    jumped = np.abs(jumps(np.maximum(apart, 0.1), change, bend=2.5)) > _LEAST_JUMP
-    slope = np.median((change / np.maximum(apart, 0.1))[~jumped]) if not jumped.all() else 0
-    offsets = np.r_[0, np.cumsum(np.where(jumped, change - slope * apart, 0))]
-    # The rest are judged by the largest party and, in a tie, by that which is nearest to 6ND.
+    apart, change = np.diff(np.log(shapes["params"])).clip(min=0.1), np.diff(ratio)
+    # Where the cost changes fast with size, the trend is less sure.
+    least = _LEAST_JUMP + np.abs(np.diff(np.log(expected)))
+    jumped = np.abs(jumps(apart, change, bend=1)) > least
+    offsets = np.r_[0, np.cumsum(np.where(jumped, change, 0))]
+    # The rest are judged by the largest party and, in a tie, by that which is nearest to the trend.
     party = levels(np.exp(offsets), 0.25)
     votes = np.bincount(party, runs)[party]
-    chosen = np.lexsort([np.abs(ratio - np.log(6)), -votes])[0]
+    chosen = np.lexsort([np.abs(ratio), -votes])[0]
     if votes[chosen] < runs.sum() / 2:
         return None
-    return np.where(party == party[chosen], 0, offsets - offsets[chosen])
+    return np.where((party == party[chosen]) | (np.abs(ratio) < _LEAST_JUMP), 0, ratio)
 
 
 def learn_cost(runs: pd.DataFrame) -> Cost:
-    """The cost that the runs' own FLOPs follow: a constant ratio, and a share that fades.
+    """The cost that the runs' own FLOPs follow."""
+    params, ratio = runs["params"].to_numpy(float), _ratios(runs).to_numpy(float)
+    if runs.empty or np.quantile(np.abs(np.log(ratio / 6)), 0.9) < 0.01:
+        return Cost()
+    forms = _forms(params, ratio)
+    misfits = np.array([np.abs(np.log(form(params) / ratio)).mean() for form in forms])
+    # A later form must fit clearly better to be preferred.
+    chosen = forms[np.argmax(misfits <= 1.5 * misfits.min() + 0.002)]
+    sizes = np.geomspace(params.min(), max(1e13, 10 * params.max()), 64)
+    return Cost(tuple(sizes.tolist()), tuple((sizes * chosen(sizes)).tolist()))
+
+
+def _forms(params: Array, ratio: Array) -> list[Form]:
+    """Fits of FLOPs per parameter and token, simplest first: a constant, and a share that fades.
 
     Attention's share of the work falls as N^-1/3, and an uncounted vocabulary's as N^-2/3.
     Counted embeddings cost nothing, so with them the ratio rises to its limit instead.
     """
-    params, ratio = runs["params"].to_numpy(float), _ratios(runs).to_numpy(float)
-    if runs.empty or np.quantile(np.abs(np.log(ratio / 6)), 0.9) < 0.01:
-        return Cost()
-    sizes = np.geomspace(params.min(), max(1e13, 10 * params.max()), 64)
+    smallest = params.min()
 
     def ratio_at(size: Array, limit: float, share: float, power: float, sign: int) -> Array:
-        return (limit + share * (size / sizes[0]) ** -power) ** sign
+        return (limit + share * (size / smallest) ** -power) ** sign
 
-    # Simplest first: a later form must fit clearly better to be preferred.
-    forms = [partial(ratio_at, limit=float(np.median(ratio)), share=0, power=0, sign=1)]
+    forms: list[Form] = [partial(ratio_at, limit=float(np.median(ratio)), share=0, power=0, sign=1)]
     for free, sign, power in product((False, True), (1, -1), (1 / 3, 2 / 3)):
-        terms = np.c_[np.ones(len(params)), (params / sizes[0]) ** -power] / ratio[:, None] ** sign
+        terms = np.c_[np.ones(len(params)), (params / smallest) ** -power] / ratio[:, None] ** sign
         limit, share = np.linalg.lstsq(terms, np.ones_like(ratio), None)[0]
         if not free:
             limit, fading = 6.0**sign, terms[:, 1]
             share = fading @ (1 - limit * terms[:, 0]) / (fading @ fading)
-        if (
-            share >= 0
-            and limit > 0
-            and min(ratio.min() / 3, 6) <= limit**sign <= max(ratio.max(), 8)
-        ):
+        lowest, highest = min(ratio.min() / 3, 6), max(ratio.max(), 8)
+        if share >= 0 and limit > 0 and lowest <= limit**sign <= highest:
             forms.append(partial(ratio_at, limit=limit, share=share, power=power, sign=sign))
-    misfits = np.array([np.abs(np.log(form(params) / ratio)).mean() for form in forms])
-    chosen = forms[np.argmax(misfits <= 1.5 * misfits.min() + 0.002)]
-    return Cost(tuple(sizes.tolist()), tuple((sizes * chosen(sizes)).tolist()))
+    return forms

@@ -68,13 +68,16 @@ def test_a_trainer_that_logs_no_tokens_gets_them_from_its_flops():
 
 @each_cost
 @pytest.mark.parametrize(
-    "wrong", [[7], [0, 1, 2], range(20, 25), range(5), range(10, 15), range(15, 25), [4, 9, 14, 19]]
+    ("wrong", "factor"),
+    [
+        *[([7], 1.3), ([0, 1, 2], 0.5), ([4, 9, 14, 19], 1000)],
+        *[(range(5), 8), (range(10, 15), 0.5), (range(20, 25), 2), (range(15, 25), 0.5)],
+    ],
 )
-@pytest.mark.parametrize("factor", [0.5, 8])
 def test_rows_that_disagree_with_their_flops_are_found(ratio, wrong, factor):
     runs = costed(ratio)
     runs.loc[list(wrong), "tokens"] *= factor
-    assert disagreeing(runs) == pytest.approx(dict.fromkeys(wrong, 1 / factor), rel=0.3)
+    assert disagreeing(runs) == pytest.approx(dict.fromkeys(wrong, 1 / factor), rel=0.02)
 
 
 def test_rows_that_disagree_are_named_and_do_not_bend_the_fit():
