@@ -54,7 +54,7 @@ def _by_long_name(given: Any) -> Any:
             raise UserError(f"{key}: is a short option; write its long name")
         if name in _SWITCHES:
             value = _YES_OR_NO.get(str(value).lower(), value)
-        if name in OUR_OPTIONS and value is not False:
+        if name in OUR_OPTIONS and (name, value) != ("cpus-per-task", False):
             raise UserError(f"--{name} is decided for each job by scaling itself; remove it")
         if isinstance(value, list):
             value = ",".join(map(str, value))

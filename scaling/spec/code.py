@@ -1,6 +1,7 @@
 """The user's code: which files it consists of, and their fingerprints."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from importlib import invalidate_caches
 from importlib.util import find_spec
@@ -26,21 +27,35 @@ def source_of(module: str) -> Path:
 
 
 def files_under(paths: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
-    """Each file to freeze, and its place in the frozen copy. Sweep folders are passed over."""
+    """Each file to freeze, and its place in the frozen copy."""
     size = 0
     for path in paths:
-        markers = (file for file in path.glob("*/**/sweep.json") if file.is_file())
-        sweeps = {file.parent for file in markers if b'"format"' in file.read_bytes()}
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            place = file.relative_to(path.parent)
-            hidden = any(part.startswith((".", "__pycache__")) for part in place.parts[1:])
-            if file.is_file() and not hidden and sweeps.isdisjoint(file.parents):
+        for file in sorted(_code_in(path)) if path.is_dir() else [path]:
+            if file.is_file():
                 size += file.stat().st_size
                 if size > MAX_CODE_BYTES:
                     raise UserError(
                         f"code: {path} is over {MAX_CODE_BYTES // 10**6} MB; name only the code"
                     )
-                yield file, place
+                yield file, file.relative_to(path.parent)
+
+
+def _code_in(folder: Path) -> Iterator[Path]:
+    """Hidden files, sweep folders and virtual environments are passed over."""
+    for path in folder.iterdir():
+        if path.name.startswith((".", "__pycache__")):
+            continue
+        if not path.is_dir():
+            yield path
+        elif os.access(path, os.R_OK | os.X_OK) and not (
+            path.is_symlink() or (path / "pyvenv.cfg").exists() or _holds_a_sweep(path)
+        ):
+            yield from _code_in(path)
+
+
+def _holds_a_sweep(folder: Path) -> bool:
+    marker = folder / "sweep.json"
+    return marker.is_file() and b'"format"' in marker.read_bytes()
 
 
 def fingerprint_file(file: Path) -> str:

@@ -59,6 +59,7 @@ def test_results_and_a_wider_grid_beside_the_code_retrain_nothing(
 
     def results(text):
         names = "runs.csv", "report.html", "fit.json", "nohup.out", "wandb/run-1/config.yaml"
+        names += "venv/pyvenv.cfg", "venv/lib/site.py"
         write(tmp_path, dict.fromkeys(names, text))
         profile_file(account=text)
 

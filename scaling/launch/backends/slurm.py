@@ -72,10 +72,8 @@ class SlurmBackend:
         for cluster in dict.fromkeys(clusters.values()):
             names = [name for name in clusters if clusters[name] == cluster]
             for name, job_id, state, reason, working_folder in queued_jobs(names, cluster):
-                # A copy of a sweep folder knows the names of the original's jobs too.
-                with suppress(OSError):
-                    if folder.pool(pools[name]).samefile(working_folder):
-                        jobs.append(Job(pools[name], job_id, state, reason))
+                if not _is_of_a_copy(Path(working_folder), folder.pool(pools[name])):
+                    jobs.append(Job(pools[name], job_id, state, reason))
         return jobs
 
     @staticmethod
@@ -84,6 +82,15 @@ class SlurmBackend:
             ids = [job.id for job in jobs if job.pool == pool]
             with suppress(NoAnswer):  # They may be another user's.
                 cancel_jobs(ids, _cluster_of(folder, pool))
+
+
+def _is_of_a_copy(working_folder: Path, jobs: Path) -> bool:
+    """A copy of a sweep folder has the same job names, but each job works in its own folder."""
+    if working_folder == jobs or working_folder.name != jobs.name:
+        return False
+    with suppress(OSError):
+        return not jobs.samefile(working_folder)
+    return True
 
 
 def _cluster_of(folder: SweepFolder, pool: str) -> str | None:
