@@ -1,18 +1,23 @@
 """The files of the user's own trainer: which they are, and when they make new runs."""
 
 import glob
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import pairwise, takewhile
 from pathlib import Path
 
+import yaml
+
 from scaling.spec.code import files_under, fingerprint_file, fingerprint_files
-from scaling.spec.record import digest
+from scaling.spec.record import digest, field_name
 from scaling.sweep.command import KNOWN_AT_START, PLACEHOLDER
-from scaling.sweep.file import SweepFile
+from scaling.sweep.file import RecipeFile, SweepFile
+from scaling.sweep.settings_file import MAX_BYTES
 from scaling.sweep.store.earlier import EarlierRuns
 from scaling.sweep.store.records import Description, Json, TrainerFiles
 from scaling_base.errors import UserError
@@ -70,14 +75,18 @@ def is_profile(file: Path) -> bool:
 def _is_our_yaml(file: Path) -> bool:
     """Whether it is a sweep file, a recipe file or a cluster profile."""
     keys = _yaml_keys(file)
-    is_sweep = "name" in keys and keys & {"grid", "runs", "design"} and keys & {"command", "data"}
-    return bool(is_sweep or {"version", "coefficient"} <= keys or is_profile(file))
+    is_sweep = "name" in keys and keys <= SweepFile.model_fields.keys()
+    is_recipe = "version" in keys and keys <= RecipeFile.model_fields.keys()
+    return bool(is_sweep and keys & {"grid", "runs", "design"}) or is_recipe or is_profile(file)
 
 
 def _yaml_keys(file: Path) -> set[str]:
-    if file.suffix not in (".yaml", ".yml"):
-        return set()
-    return set(re.findall(r"""\b(\w+)["']? *:""", file.read_text("utf-8", "replace").lower()))
+    """Those at its top level."""
+    if file.suffix in (".yaml", ".yml") and file.stat().st_size <= MAX_BYTES:
+        with suppress(yaml.YAMLError, RecursionError):
+            content = yaml.load(file.read_bytes(), yaml.BaseLoader)
+            return set(map(field_name, content)) if isinstance(content, dict) else set()
+    return set()
 
 
 class Trainer:
@@ -106,23 +115,42 @@ class Trainer:
         named = self._listed(self._named(axes))
         files = self._listed(self._code_files) | named
         code, variant = self._of_code
-        written_by_hand = {
-            name: fingerprint
-            for name, fingerprint in files.items()
-            if Path(name).suffix in _SOURCE or (name in named and name.endswith(".json"))
-        }
         stored = self._stored.get(key, [])
+        joining = {
+            name: each for name, each in files.items() if self._is_written_by_hand(name, named)
+        }
         for old in (*stored, *self._of_format_1(key, axes, named)):
             if old.apart == code and old.files.items() <= files.items():
-                return old.model_copy(update={"files": old.files | written_by_hand})
-        if stored:  # What else has appeared since the command first ran is its output.
-            inputs = self._apart_names.union(written_by_hand, *(old.files for old in stored))
+                return old.model_copy(update={"files": old.files | joining})
+        if stored:
+            inputs = self._apart_names.union(joining, *(old.files for old in stored))
             files = {name: each for name, each in files.items() if name in inputs}
         new = TrainerFiles(command=key, apart=code, code=code, variant=variant, files=files)
         if others := {k: v for k, v in files.items() if k not in self._apart_names}:
             changes = {"code": digest([code, others]), "variant": digest([variant, others])}
             return new.model_copy(update=changes)
         return new
+
+    def _is_written_by_hand(self, name: str, named: dict[str, str]) -> bool:
+        """Of a file that has appeared since the command was first submitted."""
+        path = Path(name)
+        if name not in named:
+            return path.suffix in _SOURCE
+        # A run has got by without a file that the command spells out, so it has written it.
+        is_output = self._has_finished_a_run and any(path.name in word for word in self.arguments)
+        return _is_settings(name) and not is_output
+
+    @cached_property
+    def _earlier_runs(self) -> list[Description]:
+        """Those of this command, the newest first."""
+        runs = self.earlier.runs.values()
+        ours = [run for run in runs if run.command and run.command.arguments == self.arguments]
+        return sorted(ours, key=lambda run: run.submitted.time, reverse=True)
+
+    @cached_property
+    def _has_finished_a_run(self) -> bool:
+        folder = self.earlier.folder
+        return bool(folder and any(folder.run(run.name).result() for run in self._earlier_runs))
 
     @cached_property
     def _of_code(self) -> tuple[str, str]:
@@ -194,26 +222,27 @@ class Trainer:
             if run.command.code in known or not axes.items() <= run.command.values.items():
                 continue
             known.add(run.command.code)
-            if (files := self._code_as_copied(run)) is not None:
-                unlisted = named.keys() - files.keys()
-                if not any(self._is_newer(self.home / name, run) for name in unlisted):
-                    yield TrainerFiles(
-                        command=key,
-                        apart=self._of_code[0],
-                        code=run.command.code,
-                        variant=run.variant["trainer"],
-                        files=named | files,
-                    )
+            if (files := self._code_as_copied(run)) is None:
+                continue
+            submitted, last_active = self._times(run)
+            changed = {
+                name: time
+                for name in named.keys() - files.keys()
+                if (time := (self.home / name).stat().st_mtime) > submitted
+            }
+            # What changed while they trained is taken for their output.
+            if not any(time > last_active and _is_settings(name) for name, time in changed.items()):
+                yield TrainerFiles(
+                    command=key,
+                    apart=self._of_code[0],
+                    code=run.command.code,
+                    variant=run.variant["trainer"],
+                    files={name: named[name] for name in named.keys() - changed.keys()} | files,
+                )
 
     @cached_property
     def _runs_of_format_1(self) -> list[Description]:
-        """Those of this command, the newest first."""
-        runs = [
-            run
-            for run in self.earlier.runs.values()
-            if run.command and run.command.arguments == self.arguments and not run.trainer_files
-        ]
-        return sorted(runs, key=lambda run: run.submitted.time, reverse=True)
+        return [run for run in self._earlier_runs if not run.trainer_files]
 
     def _code_as_copied(self, run: Description) -> dict[str, str] | None:
         """The files of `code` that such a run had; None if those apart from the sweep file
@@ -243,13 +272,25 @@ class Trainer:
                 }
         return None
 
-    def _is_newer(self, file: Path, run: Description) -> bool:
-        assert self.earlier.folder
-        stored = (self.earlier.folder.run(run.name).path / "run.json").stat().st_mtime
-        # In a copy of the folder that has lost its files' times, they tell nothing.
-        kept_times = stored < datetime.fromisoformat(run.submitted.time).timestamp() + 3600
-        is_settings = file.suffix in {*_SOURCE, ".json"}
-        return kept_times and is_settings and file.stat().st_mtime > stored
+    def _times(self, run: Description) -> tuple[float, float]:
+        """When it was submitted, and when a run of its command last wrote anything."""
+        folder = self.earlier.folder
+        assert folder
+        submitted = (folder.run(run.name).path / "run.json").stat().st_mtime
+        if submitted > datetime.fromisoformat(run.submitted.time).timestamp() + 3600:
+            return math.inf, math.inf  # This copy of the folder has lost its files' times.
+        written = (
+            file
+            for each in self._runs_of_format_1
+            for file in (folder.run(each.name).path / "result.json", folder.trunk(each.trunk).log())
+        )
+        return submitted, max(
+            (file.stat().st_mtime for file in written if file.exists()), default=0
+        )
+
+
+def _is_settings(name: str) -> bool:
+    return Path(name).suffix in {*_SOURCE, ".json"}
 
 
 def _inputs_under(folder: Path) -> list[Path]:

@@ -54,7 +54,7 @@ def test_results_and_a_wider_grid_beside_the_code_retrain_nothing(
     sweep_file, profile_file, tmp_path, out
 ):
     def sweep(*sizes):
-        command = f"{sys.executable} train.py configs/{{params}}.json --count calls.txt {{result}}"
+        command = f"{sys.executable} train.py configs/{{params}}.json calls.txt a.json {{result}}"
         return sweep_file(command=command, code=".", data=None, grid=GRID | {"params": list(sizes)})
 
     def results(text):
@@ -67,14 +67,16 @@ def test_results_and_a_wider_grid_beside_the_code_retrain_nothing(
     results("1")
     assert submit(sweep(10_000), out) == 1
     results("2")
-    write(tmp_path, dict.fromkeys(("configs/20000.json", "calls.txt", "metrics.json"), "2"))
+    write(
+        tmp_path, dict.fromkeys(("configs/20000.json", "calls.txt", "a.json", "metrics.json"), "2")
+    )
     assert submit(sweep(10_000, 20_000), out) == 1
-    write(tmp_path, dict.fromkeys(("calls.txt", "metrics.json"), "3"))
+    write(tmp_path, dict.fromkeys(("calls.txt", "a.json", "metrics.json"), "3"))
     assert submit(sweep(10_000, 20_000), out) == 0
     assert runs_table(out).group.nunique() == 1
     write(tmp_path, {"configs/20000.json": "3"})
     assert submit(sweep(10_000, 20_000), out) == 2
-    write(tmp_path, dict.fromkeys(("calls.txt", "metrics.json"), "4"))
+    write(tmp_path, dict.fromkeys(("calls.txt", "a.json", "metrics.json"), "4"))
     assert submit(sweep(10_000, 20_000), out) == 0
 
 
@@ -86,4 +88,12 @@ def test_an_output_that_is_already_there_is_no_input(sweep_file, tmp_path, out, 
     sweep = sweep_file(command=f"train {arguments} {{result}}", data=None, grid=GRID)
     for text, trained in (("1", 1), ("2", 0)):
         write(tmp_path, {"a.json": text})
+        assert submit(sweep, out) == trained
+
+
+def test_a_file_that_was_missing_at_first_counts_once_it_is_there(sweep_file, tmp_path, out):
+    sweep = sweep_file(command="train config.yaml {result}", data=None, grid=GRID)
+    made_up.store(sweep, out)
+    for layers, trained in ((1, 0), (2, 1)):
+        write(tmp_path, {"config.yaml": f"name: mine\ndata: x\ngrid: 3\nlayers: {layers}"})
         assert submit(sweep, out) == trained

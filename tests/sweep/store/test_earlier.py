@@ -149,3 +149,12 @@ def test_an_own_trainer_keeps_its_runs_until_a_file_is_edited(earlier, sweep_fil
         assert {run.name for run in made_up.store(sweep, out)} == before
         (home / edited).touch()  # From now on its content counts, and not its time.
         assert names(sweep, out) == before
+
+
+def test_a_file_that_its_runs_wrote_is_no_edit(earlier, sweep_file, tmp_path, out):
+    script = """echo '{"loss": 1}' | tee $0 > $1"""
+    sweep = sweep_file(command=["sh", "-c", script, "last.json", "{result}", "{tokens}"], data=None)
+    earlier(f"{SUBMIT}; scaling.wait(sys.argv[2])", sweep, out)
+    for text in ("written", "by later runs"):
+        assert not scaling.submit(sweep, out).submitted
+        (tmp_path / "last.json").write_text(text)
