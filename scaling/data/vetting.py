@@ -52,7 +52,8 @@ def _vet(settings: DataSettings, shares: _Shares) -> Iterator[str]:
             fix = f"make {train.origin.name} again with scaling data --validation {split.origin}"
         raise UserError(
             f"data: {found} {train.origin}, which would flatter larger runs; {fix}, name other "
-            f"text as data.validation, or accept it with max_overlap: {min(share + 0.01, 1):.2f}"
+            f"text as data.validation, or accept it with "
+            f"max_overlap: {min(share + 0.01, 1):.2f} under data"
         )
 
 
@@ -70,7 +71,7 @@ def _degeneracy(split: Split, train: list[Split], settings: DataSettings) -> str
     if len(ids) >= _FEWEST_TOKENS and counts.max() > 0.9 * len(ids):
         return f"are nearly all the id {tokens[counts.argmax()]}, like padding"
     ordinary = min(_variety(_head(each.stream)[: len(ids)]) for each in train)
-    return "repeat themselves as training's do not" if _variety(ids) < ordinary / 4 else None
+    return "repeat themselves as training's do not" if _variety(ids) < ordinary / 2 else None
 
 
 def _head(stream: TokenStream) -> np.ndarray:
@@ -85,7 +86,7 @@ def _variety(ids: np.ndarray) -> float:
 
 def _padded_share(train: Split) -> float:
     head = train.stream.head(8 * _SAMPLE_TOKENS)
-    text = without_padding(head.shards, train.vocabulary.end_of_text)
+    text = without_padding(head.shards, train.vocabulary)
     return 1 - sum(shard.tokens for shard in text) / head.tokens
 
 

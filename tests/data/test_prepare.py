@@ -94,7 +94,7 @@ def test_a_few_files_give_validation_text_from_all_over(tmp_path, text_set, file
 def test_text_longer_than_a_block_comes_through_unchanged(tmp_path, text_set, monkeypatch):
     monkeypatch.setattr("scaling.data.prepare.formats._BLOCK_CHARS", 100)
     stories = [f"Story {n}.\n" + "It goes on.\n" * n + "x" * 7 * n for n in range(60)]
-    (tmp_path / "in.txt").write_text("\n<|endoftext|>\n".join(stories))
+    (tmp_path / "in.txt").write_text("\n<|endoftext|> \n".join(stories) + "\n<|endoftext|>")
     (tmp_path / "val.txt").write_text("Another.")
     given = [tmp_path / "val.txt"]
     prepare_data(tmp_path / "in.txt", tmp_path / "set", tokenizer=text_set, validation=given)

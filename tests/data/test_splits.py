@@ -5,6 +5,7 @@ import pytest
 
 from scaling.data.prepare import prepare_data
 from scaling.data.prepare.splits import roles_of
+from scaling_base.errors import UserError
 from tests.data.conftest import decoded
 
 LAYOUTS = {
@@ -60,9 +61,13 @@ def download(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("form", ["folder", "pattern", "save_to_disk", "named as validation"])
+@pytest.mark.parametrize(
+    "form", ["folder", "pattern", "shell", "save_to_disk", "named as validation"]
+)
 def test_only_the_train_split_is_trained_on(tmp_path, text_set, download, form):
     source, messages = download / "*" if form == "pattern" else download, []
+    if form == "shell":
+        source = sorted(download.iterdir())
     if form == "save_to_disk":
         datasets = pytest.importorskip("datasets")
         splits = {name: datasets.Dataset.from_dict({"text": each}) for name, each in SPLITS.items()}
@@ -78,3 +83,14 @@ def test_a_file_that_is_named_is_read_and_other_text_is_validated_too(tmp_path, 
     prepare_data([download, download / "test.json"], tmp_path / "set", None, text_set)
     train, validation = (set(decoded(tmp_path / "set", name)) for name in ("train", "validation"))
     assert (train | validation) - {""} == {*SPLITS["train"], *SPLITS["test"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [("train.csv", "text\na", "convert it"), ("train.json", '[{"body": "a"}]', "--field.*body")],
+)
+def test_a_readme_does_not_stand_in_for_data_that_is_not_read(tmp_path, name, content, message):
+    (tmp_path / "README.md").write_text("A data set.\n" * 999)
+    (tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match=message):
+        prepare_data(tmp_path, tmp_path / "set")

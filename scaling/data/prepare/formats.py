@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -17,6 +18,7 @@ from scaling_base.errors import UserError, first_line, require, suggest
 MAX_RECORD_CHARS = 1 << 28
 BATCH_CHARS = 1 << 18
 _BLOCK_CHARS = 1 << 21
+_DIVIDER = re.compile(f"\n(?:{re.escape(END_OF_TEXT)}[ \t]*\n)+")
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _JSON = (".jsonl", ".ndjson", ".json")
 _RECORDS = (*_JSON, ".parquet", ".arrow")
@@ -130,14 +132,16 @@ def _read_text(path: Path) -> Iterator[Piece]:
     with _open_text(path) as text:
         rest = ""
         while block := text.read(_BLOCK_CHARS) + text.readline(_BLOCK_CHARS):
-            *ended, rest = (rest + block).split(f"\n{END_OF_TEXT}\n")
+            *ended, rest = _DIVIDER.split(rest + block)
             yield from (Piece((document,)) for document in ended if document.strip())
             if len(rest) > _BLOCK_CHARS:
-                cut = rest.rfind("\n", _BLOCK_CHARS // 2, -len(END_OF_TEXT)) + 1 or _BLOCK_CHARS
+                half = _BLOCK_CHARS // 2  # A divider that has only begun stays in the rest.
+                cut = rest.rfind("\n", half, -2 * len(END_OF_TEXT)) + 1 or half
                 yield Piece((rest[:cut],), ends_document=False)
                 rest = rest[cut:]
-        if rest.strip():
-            yield Piece((rest.removesuffix(f"\n{END_OF_TEXT}"),))
+        *ended, _ = _DIVIDER.split(f"{rest}\n")
+        if (last := ended[0] if ended else rest).strip():
+            yield Piece((last,))
 
 
 def read_aligned(source: Path, target: Path) -> Iterator[Piece]:

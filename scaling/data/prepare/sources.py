@@ -3,10 +3,12 @@
 import glob
 import os
 import sysconfig
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from scaling.data.prepare.formats import (
     read_aligned,
     read_file,
 )
-from scaling.data.prepare.splits import Role, roles_of
+from scaling.data.prepare.splits import Role, is_card, roles_of
 from scaling.data.tokens.shards import narrowest_dtype
 from scaling.data.tokens.token_set import MANIFEST, PROGRESS, TOKENIZER, TokenSet, read_stored
 from scaling.data.tokens.tokenizer import load_tokenizer
@@ -61,26 +63,46 @@ def find_sources(
 ) -> tuple[list[Source], list[Path]]:
     """The sources that `names` stand for, each once, and the files in folders that are none."""
     sources, skipped = [], []
+    siblings: dict[Path, list[list[Path]]] = defaultdict(list)
     for name in map(str, names):
         if name.startswith(HUB_PREFIX):
             sources += _hub_sources(name, fields)
             continue
-        files = []
         matches = standard_library_files() if name == BUILTIN else _matches(name)
-        for path in matches:
-            for file in _walk(path, set()) if path.is_dir() else [path]:
-                if file == path or (file.is_file() and holds_documents(file, fields)):
-                    files.append(file)
-                else:
-                    skipped.append(file)
-        # A file that is named by itself is read, whatever it is called.
-        searched = name != BUILTIN and not user_path(name).is_file()
-        roles = roles_of(files, Path(os.path.commonpath(matches))) if searched else {}
+        files, others = _files_in(matches, fields)
+        skipped += others
+        roles = {} if name == BUILTIN else roles_of(files, Path(os.path.commonpath(matches)))
         sources += [
             Source(str(file), partial(read_file, file, fields), (file,), roles.get(file, "text"))
             for file in files
         ]
-    return list({source.name: source for source in sources}.values()), skipped
+        if user_path(name).exists():
+            siblings[matches[0].parent].append(files)
+    # A shell hands over the parts of a data set one by one.
+    named = {
+        str(file): role
+        for folder, parts in siblings.items()
+        if len(parts) > 1
+        for file, role in roles_of(list(chain(*parts)), folder).items()
+        if role != "other" or is_card(file.name, folder.name)
+    }
+    unique = {source.name: source for source in sources}.values()
+    return [replace(each, role=named.get(each.name, each.role)) for each in unique], skipped
+
+
+def _files_in(matches: list[Path], fields: Sequence[str]) -> tuple[list[Path], list[Path]]:
+    """Those to read, and those in folders that hold no documents."""
+    files, skipped = [], []
+    for path in matches:
+        for file in _walk(path, set()) if path.is_dir() else [path]:
+            is_read = file == path or (file.is_file() and holds_documents(file, fields))
+            (files if is_read else skipped).append(file)
+    if all(is_card(file.name, "") for file in files) and (
+        unread := list(filter(Path.is_file, skipped))
+    ):
+        # The data is among the skipped files, and reading one says what is wrong with it.
+        next(read_file(max(unread, key=os.path.getsize), fields), None)
+    return files, skipped
 
 
 def find_validation(names: Sequence[str | Path], fields: Sequence[str]) -> list[Source]:

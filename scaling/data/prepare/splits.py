@@ -56,7 +56,7 @@ def _roles_in_folder(folder: str, places: list[_Place], is_top: bool) -> dict[Pa
     entries: dict[str, list[_Place]] = defaultdict(list)
     for parts, file in places:
         entries[parts[0]].append((parts[1:], file))
-    cards = {name for name in entries if _is_card(name, folder) and not entries[name][0][0]}
+    cards = {name for name in entries if is_card(name, folder) and not entries[name][0][0]}
     named = {name: split for name in entries if (split := _split_name(name, entries[name]))}
     if len(named) + len(cards) < len(entries):  # It may be a program's train.py and test.py.
         named = {name: split for name, split in named.items() if _is_data(entries[name])}
@@ -87,7 +87,7 @@ def _split_name(name: str, within: list[_Place]) -> _SplitName | None:
     return _SplitName(_WORDS[word[1]], re.sub(r"\d", "", name[: word.start()]), is_whole_name)
 
 
-def _is_card(name: str, folder: str) -> bool:
+def is_card(name: str, folder: str) -> bool:
     """A data set's description, its licence, or the script that loads it."""
     return bool(_CARD.fullmatch(name.lower())) or name == f"{folder}.py"
 

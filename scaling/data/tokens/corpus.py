@@ -211,7 +211,7 @@ def _foreign_validation(
     # Padding is looked for in the same tokens, however few are wanted.
     searched = max(wanted, FOREIGN_VALIDATION_TOKENS + 1)
     head = TokenStream(without_end_padding(shards), vocabulary.size).head(searched)
-    text = TokenStream(without_padding(head.shards, vocabulary.end_of_text), vocabulary.size)
+    text = TokenStream(without_padding(head.shards, vocabulary), vocabulary.size)
     return _checked(list(text.head(wanted).shards), vocabulary)
 
 

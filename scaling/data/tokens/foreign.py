@@ -87,6 +87,8 @@ def foreign_vocabulary(file: Path, settings: DataSettings) -> Vocabulary:
         return known._replace(size=settings.vocab_size or known.size)
     if settings.vocab_size:
         return Vocabulary(settings.vocab_size)
+    if file.suffix == ".arrow":
+        arrow_shards(file)  # It may hold text, which needs no vocabulary.
     made_by = _datatrove_metadata(file)[0]
     if made_by.rpartition("/")[2] == "gpt2":
         return _GPT2

@@ -1,23 +1,26 @@
 """Finds the padding in other tools' token files, which do not say what their padding id is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from scaling.data.tokens.shards import Shard
+from scaling.data.tokens.vocabulary import Vocabulary
 
 _LONG_RUN = 8
 _LONGEST_RUN_OF_TEXT = 256
+_CANDIDATES = 8
+"""So many of the ids that repeat most are tried as the padding id."""
 _BLOCK_TOKENS = 1 << 12
 
 
 def without_end_padding(shards: list[Shard]) -> list[Shard]:
     """If nothing would be left, they stay as they are."""
-    trimmed = [shard.part(0, _end_of_text(shard)) for shard in shards]
+    trimmed = [shard.part(0, _unpadded_tokens(shard)) for shard in shards]
     return [shard for shard in trimmed if shard.tokens] or shards
 
 
-def _end_of_text(shard: Shard) -> int:
+def _unpadded_tokens(shard: Shard) -> int:
     last = shard.read(max(0, shard.tokens - _LONG_RUN), _LONG_RUN)
     if len(last) < _LONG_RUN or (last != last[0]).any():
         return shard.tokens
@@ -35,7 +38,7 @@ def _end_of_text(shard: Shard) -> int:
     return 0
 
 
-def without_padding(shards: Sequence[Shard], end_of_text: int | None) -> Sequence[Shard]:
+def without_padding(shards: Sequence[Shard], vocabulary: Vocabulary) -> Sequence[Shard]:
     """The stretches of text in shards that are small enough to read whole.
 
     If nothing would be left, they stay as they are.
@@ -43,7 +46,7 @@ def without_padding(shards: Sequence[Shard], end_of_text: int | None) -> Sequenc
     if not shards:
         return shards
     arrays = [shard.read(0, shard.tokens) for shard in shards]
-    is_text = ~_is_padding(np.concatenate(arrays), end_of_text)
+    is_text = ~_is_padding(np.concatenate(arrays), vocabulary)
     masks = np.split(is_text, np.cumsum([len(ids) for ids in arrays[:-1]], dtype=int))
     return [
         shard.part(start, stop)
@@ -57,32 +60,31 @@ def _stretches(mask: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _is_padding(ids: np.ndarray, end_of_text: int | None) -> np.ndarray:
-    starts, stops = _stretches(ids[1:] == ids[:-1]).T
-    stops = stops + 1
-    repeated = ids[starts]
-    padded = stops - starts >= np.where(repeated == end_of_text, _LONG_RUN, _LONGEST_RUN_OF_TEXT)
-    for token in _padding_ids(ids, starts, stops):
-        padded |= repeated == token
-    # Where the end token pads too, the first of a run ends a document.
-    starts = starts + (repeated == end_of_text)
-    steps = np.zeros(len(ids) + 1, np.int8)
-    steps[starts[padded]] += 1
-    steps[stops[padded]] -= 1
-    return steps.cumsum(dtype=np.int8)[:-1] > 0
+def _is_padding(ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    padding = np.zeros(len(ids), bool)
+    # Looking four ids back also finds empty documents, as a start and an end token in turn.
+    cycles = _stretches(ids[4:] == ids[:-4])
+    for start, stop in cycles[cycles[:, 1] - cycles[:, 0] >= _LONGEST_RUN_OF_TEXT]:
+        padding[start : stop + 4] = True
+    repeats = np.r_[False, ids[1:] == ids[:-1]]
+    tokens, counts = np.unique(ids[repeats], return_counts=True)
+    for token in tokens[np.argsort(-counts, kind="stable")[:_CANDIDATES]]:
+        if _pads(token, is_token := ids == token, vocabulary):
+            padding |= is_token & (repeats | np.roll(repeats, -1))
+    if vocabulary.end_of_text is not None:  # Where it pads too, the first of a run ends a document.
+        padding &= repeats | (ids != vocabulary.end_of_text)
+    return padding
 
 
-def _padding_ids(ids: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Iterator[int]:
+def _pads(token: int, is_token: np.ndarray, vocabulary: Vocabulary) -> bool:
     """Text repeats tokens too, as in indentation, but in short runs that fill no rows."""
-    tokens, counts = np.unique(ids[starts], return_counts=True)
-    for token in tokens[np.argsort(-counts)[:8]]:
-        ours = ids[starts] == token
-        lengths = np.diff(_stretches(ids == token))
-        is_mostly_long = lengths.mean() >= 2 * _LONG_RUN and lengths.sum() > len(ids) / 200
-        selections = ours, ours & (stops - starts >= _LONG_RUN)
-        edges = (side[chosen] for side in (starts, stops) for chosen in selections)
-        if is_mostly_long or any(map(_fill_rows, edges)):
-            yield token
+    runs = _stretches(is_token)
+    lengths = runs[:, 1] - runs[:, 0]
+    is_special = token < 4 or token >= 0.99 * vocabulary.size or token == vocabulary.end_of_text
+    is_common = lengths.sum() > len(is_token) / 200
+    if is_common and np.median(lengths) >= (3 if is_special else 2 * _LONG_RUN):
+        return True
+    return any(_fill_rows(edges) for least in (2, _LONG_RUN) for edges in runs[lengths >= least].T)
 
 
 def _fill_rows(edges: np.ndarray) -> bool:
