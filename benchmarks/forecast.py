@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -144,11 +144,11 @@ def learn(these: list[Case]) -> dict[str, Constants]:
         return np.log([rows["predicted"] / rows["loss"], np.log(rows["high"] / rows["low"])])
 
     def run(steps: np.ndarray) -> pd.DataFrame:
-        return predictions(these, forecaster(constants_at(steps), draws=60))
+        return predictions(these, forecaster(constants_at(steps), draws=40))
 
     rows = run(np.zeros(len(start)))
-    slopes = [outputs(run(step)) - outputs(run(-step)) for step in 0.6 * np.eye(len(start))]
-    here, slopes = outputs(rows), np.array(slopes) / 1.2
+    here = outputs(rows)
+    slopes = np.array([outputs(run(step)) - here for step in 0.6 * np.eye(len(start))]) / 0.6
     weights = rows["weight"] * np.where(rows["stop"] == 1, 2, 1)
     weights /= weights.groupby(rows["source"]).transform("sum") ** 0.5
 
@@ -184,6 +184,18 @@ def best_sizes(fitter: Fitter) -> pd.DataFrame:
     return found.groupby(["factor", "source"]).mean()
 
 
+def with_a_sibling_as_prior() -> dict[str, pd.DataFrame]:
+    """Each set's backtest, with and without the whole of its source's previous set as a prior."""
+    sets, rows = list(read_sets(TABLES, GROUPS)), {"With a sibling as prior": [], "Without": []}
+    for (earlier_source, earlier), (source, runs) in pairwise(sets):
+        these = [Case(source, 1, factor, *split(runs, factor)) for factor in (10, 100)]
+        if source == earlier_source:
+            for name, prior in zip(rows, (fit_forecast(earlier), "language"), strict=True):
+                enough = [case for case in these if len(case.small) >= 12]
+                rows[name].append(predictions(enough, forecaster(prior=prior)))
+    return {name: pd.concat(parts, ignore_index=True) for name, parts in rows.items()}
+
+
 def one_variable() -> pd.DataFrame:
     these = [
         Case("one_variable", 1, 2, curve.query("split == 'train'"), curve.query("split == 'test'"))
@@ -207,12 +219,12 @@ def show(title: str, table: pd.DataFrame) -> None:
 
 def main() -> None:
     public = list(cases())
-    fitters = {"The forecast as shipped": forecaster()}
+    fitters: dict[str, Fitter] = {}
     if "--learn" in sys.argv:
         learnt = learn(public)
-        print("From all nine sources:", *(f"\n  {k} = {getattr(learnt[''], k)}" for k in START))
+        print("From all nine sources:", *(f"\n  {k} = {getattr(learnt[''], k)}" for k in START), flush=True)
         fitters["Each source unseen"] = lambda case: forecaster(learnt[case.source])(case)
-    for name, fitter in fitters.items():
+    for name, fitter in (fitters | {"The forecast as shipped": forecaster()}).items():
         rows = predictions(public, fitter)
         show(name, scores(rows))
         show("By source", by_source(rows).loc[False].unstack("factor"))
@@ -220,6 +232,8 @@ def main() -> None:
         show("The best size", sizes)
         show("Its mean over sources", sizes.groupby("factor").mean())
     show("With --prior none", scores(predictions(public, forecaster(prior="none"))))
+    for name, rows in with_a_sibling_as_prior().items():
+        show(name, scores(rows))
     for law in ("chinchilla", "kaplan"):
         fitted = lambda case, law=law: surface_of(fit_law(law, case.small, draws=100), case.small)  # noqa: E731
         show(law, scores(predictions([case for case in public if case.stop == 1], fitted)))
