@@ -222,7 +222,11 @@ def main() -> None:
     fitters: dict[str, Fitter] = {}
     if "--learn" in sys.argv:
         learnt = learn(public)
-        print("From all nine sources:", *(f"\n  {k} = {getattr(learnt[''], k)}" for k in START), flush=True)
+        print(
+            "From all nine sources:",
+            *(f"\n  {k} = {getattr(learnt[''], k)}" for k in START),
+            flush=True,
+        )
         fitters["Each source unseen"] = lambda case: forecaster(learnt[case.source])(case)
     for name, fitter in (fitters | {"The forecast as shipped": forecaster()}).items():
         rows = predictions(public, fitter)

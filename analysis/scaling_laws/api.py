@@ -150,7 +150,8 @@ def _points(
     if set(inputs) == {"params", "tokens"}:
         points = read_points(at, replace(options, x=None), fit.cost)
     else:
-        each = {name: read_points(at, replace(options, x=name), fit.cost) for name in inputs}
+        least = 0 if inputs == (fit.x,) else -np.inf
+        each = {name: read_points(at, replace(options, x=name), fit.cost, least) for name in inputs}
         points = each[inputs[0]].assign(**{name: read[name] for name, read in each.items()})
     return points.assign(params=points[fit.params_count]) if fit.params_count in points else points
 

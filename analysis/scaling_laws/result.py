@@ -205,6 +205,7 @@ def save_fits(fits: Mapping[str, Fit], path: str | Path) -> None:
     write_atomically(path, json.dumps(_plain(content), allow_nan=False) + "\n")
 
 
+@np.errstate(all="ignore")
 def load_fits(path: str | Path) -> dict[str, Fit]:
     try:
         content = json.loads(user_path(path).read_text(encoding="utf-8-sig"))

@@ -5,7 +5,6 @@ forecast. Near its fit a law is linear in the log losses, which makes every esti
 sum of them, whose variance follows from a model of the noise.
 """
 
-import itertools
 import math
 from dataclasses import replace
 
@@ -19,6 +18,7 @@ from scaling_laws.forecast.surface import Surface
 from scaling_laws.laws.chinchilla import CHINCHILLA
 from scaling_laws.laws.kaplan import KAPLAN_C
 from scaling_laws.laws.law import COEFFICIENT, EXPONENT, IRREDUCIBLE, Law
+from scaling_laws.noise.variants import noise_between
 from scaling_laws.optimum.frontier import Frontier
 from scaling_laws.result import Fit
 
@@ -26,7 +26,6 @@ BUDGETS = 25
 WIDEST = 1000
 """A multiplier beyond this, either way, is given as 0 or infinity."""
 _MOST_RUNS = 250
-_LEAST_NOISE = 1e-4
 _DRAWS = 4000
 
 _SURFACE = replace(CHINCHILLA, delta=math.inf)
@@ -36,12 +35,6 @@ _LADDER = Law(
     {"E": IRREDUCIBLE, "A": COEFFICIENT, "alpha": replace(EXPONENT, typical=(0.02, 0.5))},
     delta=math.inf,
 )
-
-# Variances relative to one run's own noise, each with its prior weight.
-_BRANCHED = {0.3: 0.1, 1: 0.15, 3: 0.25, 10: 0.25, 30: 0.15, 100: 0.1}
-_MAYBE_BRANCHED = {0: 0.55, 1: 0.25, 3: 0.12, 10: 0.05, 30: 0.03}
-_SEED = {0: 0.6, 0.5: 0.25, 5: 0.15}
-_MISFIT = {0: 0.4, 1: 0.15, 5: 0.15, 25: 0.1, 150: 0.1, 2000: 0.1}
 
 
 class Trend:
@@ -93,7 +86,15 @@ def multipliers(baseline: Trend, variant: Trend, budgets: Array, level: float) -
 
     With probability `level`, every one of the intervals holds at once.
     """
-    kernels, variances = _noise(baseline, variant)
+    runs = pd.concat([baseline.runs, variant.runs])
+    kernels, variances = noise_between(
+        baseline,
+        variant,
+        places=np.log(runs[["params", "tokens"]].to_numpy(float).T),
+        seeds=pd.factorize(runs["seed"])[0] if "seed" in runs else np.zeros(len(runs)),
+        branched="measure" in runs,  # Only our own sweeps record a `measure`, and they branch.
+        draws=_DRAWS,
+    )
     noise, split = np.tensordot(variances.mean(0), kernels, 1), len(baseline.runs)
     target, own = baseline.at(budgets)
     gaps = np.hstack([own, -variant.at(budgets)[1]])
@@ -129,52 +130,6 @@ def _first_below_zero(rows: Array, flops: Array) -> Array:
             ends = [first := int(np.argmax(row < 0)), max(first - 1, 0)]
             found[index] = np.exp(np.interp(0, row[ends], np.log(flops[ends])))
     return found
-
-
-def _noise(first: Trend, second: Trend) -> tuple[Array, Array]:
-    """[kind, run, run]: the patterns of noise; [draw, kind]: sizes that the residuals allow.
-
-    Besides its own noise a run shares some with its model's other budgets, which may be branches
-    of one trunk, and with its seed. And the law misses alike for both variants where their runs
-    match, which cancels; so paired runs give a tighter answer.
-    """
-    runs = pd.concat([first.runs, second.runs])
-    variant = np.repeat([0, 1], [len(first.runs), len(second.runs)])
-    mean_squares = [np.mean((trend.free.T @ trend.residuals) ** 2) for trend in (first, second)]
-    spreads = np.maximum(np.sqrt(mean_squares), _LEAST_NOISE)
-    scale = np.outer(*[spreads[variant] / spreads.mean()] * 2)
-    sizes, budgets = (np.log(runs[name].to_numpy(float)) for name in ("params", "tokens"))
-    seeds = pd.factorize(runs["seed"])[0] if "seed" in runs else np.zeros(len(runs))
-    same_seed = scale * np.equal.outer(variant, variant) * np.equal.outer(seeds, seeds)
-    distance = np.subtract.outer(sizes, sizes) ** 2 + np.subtract.outer(budgets, budgets) ** 2
-    nearby = np.exp(-distance / 0.01)
-    # Real tables are far noisier in places, such as where models are trained too little.
-    squares = np.r_[first.misses, second.misses] / spreads[variant] ** 2
-    rough = np.sqrt(np.maximum(1, nearby @ squares / nearby.sum(1)))
-    kernels = np.array(
-        [np.diag(np.diag(scale)), same_seed * np.equal.outer(sizes, sizes), same_seed, nearby]
-    )
-    free = np.zeros((len(runs), first.free.shape[1] + second.free.shape[1]))
-    free[variant == 0, : first.free.shape[1]] = first.free
-    free[variant == 1, first.free.shape[1] :] = second.free
-    visible, seen = free.T @ kernels @ free, free.T @ np.r_[first.residuals, second.residuals]
-
-    # With one seed, its effect cannot be told from the variant's.
-    several_seeds = len(set(zip(variant, seeds, strict=True))) > 2
-    # Only our own sweeps record a `measure`, and they branch.
-    trunk = _BRANCHED if "measure" in runs else _MAYBE_BRANCHED
-    options = (trunk, _SEED if several_seeds else {0: 1.0}, _MISFIT)
-    variances, evidence = [], []
-    for choice in itertools.product(*(option.items() for option in options)):
-        shares, priors = np.array([(1, 1), *choice]).T
-        covariance = np.tensordot(shares, visible, 1)
-        own = max(seen @ np.linalg.solve(covariance, seen) / len(seen), _LEAST_NOISE**2)
-        likelihood = -(np.linalg.slogdet(covariance)[1] + len(seen) * math.log(own)) / 2
-        variances.append(own * shares)
-        evidence.append(likelihood + np.log(priors).sum())
-    weights = np.exp(np.array(evidence) - max(evidence))
-    picks = np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
-    return kernels * np.outer(rough, rough), np.array(variances)[picks]
 
 
 def _critical_value(covariance: Array, scale: Array, freedom: int, level: float) -> float:

@@ -72,11 +72,9 @@ def fit_forecast(
     tried = fit(small, min(draws, 40))
     columns = {name: large.get(name) for name in (*tried.inputs, "unique_tokens")}
     missed = np.log(tried.loss(**columns) / large["loss"]) ** 2
-    excess = np.median(missed - np.log(tried.draws(**columns)).var(0))
-    rate = np.sqrt(max(excess, 0)) / np.log1p(factors[0] ** (2 if x else 1))
-    return replace(
-        surface, drift=replace(surface.drift, rate=float(np.hypot(constants.drift, rate)))
-    )
+    excess = max(np.median(missed - np.log(tried.draws(**columns)).var(0)), 0)
+    rate = np.sqrt(constants.drift**2 + excess / np.log1p(factors[0] ** (2 if x else 1)) ** 2)
+    return replace(surface, drift=replace(surface.drift, rate=float(rate)))
 
 
 def _fit(
@@ -98,13 +96,9 @@ def _fit(
         # The discount for repeats is rough, so runs that lean on it are fitted only where needed.
         fresh = ~(tokens > HARMLESS_EPOCHS * unique)
         used = fresh | (not identifies_allocation(runs[fresh]))
-        (params, tokens), loss = (
-            repeats.discount(params[used], tokens[used], unique[used]),
-            loss[used],
-        )
-    found = posterior(
-        np.log([params, tokens]), np.log(loss), _priors(prior, x, constants), constants
-    )
+        params, tokens, loss = np.array([*repeats.discount(params, tokens, unique), loss])[:, used]
+    places = np.log([params, tokens])
+    found = posterior(places, np.log(loss), _priors(prior, x, constants), constants)
     laws = [found.centre(), *([found.draws(draws, np.random.default_rng(seed))] if draws else [])]
     theta, _, _, sizes, noises = (np.concatenate(field) for field in zip(*laws, strict=True))
     values = np.exp(np.c_[np.tile(found.runs.misfit.anchor, (len(theta), 1)), theta])
@@ -161,13 +155,19 @@ def surface_of(
     surface = Surface(law.law.name, (law,), repeats=repeats or Repeats(), x=x)
     if not law.samples:
         return surface
-    runs = runs.assign(**{name: pd.to_numeric(runs[name], "coerce") for name in surface.inputs})
-    runs = runs.dropna(subset=list(surface.inputs))
-    fitted = surface.loss(**{name: runs.get(name) for name in (*surface.inputs, "unique_tokens")})
-    count, order = len(runs), np.argsort(fitted)
+    columns = runs.reindex(columns=list(dict.fromkeys([*surface.inputs, "unique_tokens"])))
+    columns = columns.apply(pd.to_numeric, errors="coerce").astype(float)
+    with np.errstate(all="ignore"):
+        fitted = surface.loss(**columns.to_dict("series"))  # type: ignore[misc]
+    # The law may have been fitted to only some of the runs, and say nothing of the others.
+    usable = np.isfinite(fitted) & (fitted > 0)
+    if not usable.any():
+        return surface
+    columns, loss, fitted = columns[usable], runs["loss"].to_numpy(float)[usable], fitted[usable]
+    count, order = len(loss), np.argsort(fitted)
     # Residuals understate the noise, since the constants were fitted to them.
     spare = max(count - len(law.constants), count / 3)
-    residuals = np.log(runs["loss"].to_numpy(float) / fitted)[order] * np.sqrt(count / spare)
+    residuals = np.log(loss / fitted)[order] * np.sqrt(count / spare)
     noise = np.hypot(robust_spread(residuals[: max(10, count // 4)]), CONSTANTS.noise)
     worse = slice(count // 2, None)
     excess = np.sqrt(max(np.mean(residuals[worse] ** 2) - noise**2, 0))
@@ -178,7 +178,7 @@ def surface_of(
         CONSTANTS.named_law_drift,
         CONSTANTS.unrelated_stretch,
         CONSTANTS.allocation_drift if surface.allocates else 0,
-        *_extent({name: runs[x or name].to_numpy(float) for name in inputs}),
+        *_extent({name: columns[x or name].to_numpy(float) for name in inputs}),
         best_loss=float(fitted.min()),
         noise=float(noise),
         noise_growth=float(min(excess / max(height, 0.01), 0.25)),

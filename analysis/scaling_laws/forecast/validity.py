@@ -34,7 +34,8 @@ def refusal_to_forecast(runs: pd.DataFrame, forecast: Surface) -> str | None:
     params, tokens, loss = runs[["params", "tokens", "loss"]].to_numpy(float).T
     compute = np.log(params * tokens)
     flat = np.log(loss.max() / loss) <= 0.1 * np.log(loss.max() / loss.min())
-    if flat.sum() < 3 or np.ptp(compute[flat]) < np.log(3):
+    near_one = 0.95 <= loss.max() <= 1
+    if not near_one and (flat.sum() < 3 or np.ptp(compute[flat]) < np.log(3)):
         return None
     fitted = forecast.members[0].predict(params=params, tokens=tokens)
     ends = compute.min() + np.ptp(compute) * np.array([0.1, 0.55, 1])
@@ -42,7 +43,10 @@ def refusal_to_forecast(runs: pd.DataFrame, forecast: Surface) -> str | None:
         [[values[compute <= end + 1e-9].min() for end in ends] for values in (loss, fitted)]
     )
     (early, late), (law_early, law_late) = -np.diff(best)
-    if late < max(1.5 * early, 0.03) or late * law_early < 2 * early * law_late:
+    # An error rate that starts at chance needs less evidence than a loss, whose runs are noisy.
+    if late <= (1 if near_one else 1.5) * early or late < (0 if near_one else 0.03):
+        return None
+    if late * law_early < (1.3 if near_one else 2) * early * law_late:
         return None
     return (
         f"the smaller runs lie on a plateau near {format_loss(loss.max())}, and the loss falls"

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+Chances = tuple[tuple[float, float], ...]
+
 
 @dataclass(frozen=True)
 class Constants:
@@ -41,13 +43,10 @@ class Constants:
     """The error in log loss for each factor of e in compute beyond the runs."""
     stretch: float = 0.015
     """The same, in log params and log tokens."""
-    allocation_drift: float = 0.05
-    """The error in the power of compute by which the best size grows."""
-    repeat_error: float = 0.5
-    """The spread of the log of what repeating data costs."""
 
     # ---------------------------------------------------------------------------------------------
-    # Public sweeps are all of language, so they cannot tell what else a table may be like.
+    # These are set by hand, and checked by the benchmarks. Public sweeps are all of language, so
+    # they cannot tell what else a table may be like, and few of them record seeds or trunks.
     chances: tuple[float, float, float] = (0.3, 0.35, 0.35)
     """That a sweep is like the prior's, is less like them, or is unrelated."""
     exact_chances: tuple[float, float, float] = (0.001, 0.95, 0.99)
@@ -59,12 +58,31 @@ class Constants:
     misfit_multiples: tuple[float, ...] = (1 / 3, 0.6, 1, 1.7, 3, 9)
     """What a table's misfit may be, in multiples of the usual; and likewise its noise."""
     noise_multiples: tuple[float, ...] = (0.003, 1 / 9, 1 / 3, 1, 3, 9)
+    allocation_drift: float = 0.05
+    """The error in the power of compute by which the best size grows."""
+    repeat_error: float = 0.5
+    """The spread of the log of what repeating data costs."""
     outlier: float = 10.0
     """A run is set aside if it lies this many standard deviations from what the others imply."""
     assumed_misfit: float = 0.05
     """The size of misfit that is assumed until the runs have told theirs."""
     named_law_drift: float = 0.012
     """`drift` for a law that is fitted as in its paper."""
+
+    # Between two variants: variances relative to one run's own noise, each with its chance.
+    trunk_variances: Chances = (
+        (0.3, 0.1),
+        (1, 0.15),
+        (3, 0.25),
+        (10, 0.25),
+        (30, 0.15),
+        (100, 0.1),
+    )
+    possible_trunk_variances: Chances = ((0, 0.55), (1, 0.25), (3, 0.12), (10, 0.05), (30, 0.03))
+    seed_variances: Chances = ((0, 0.6), (0.5, 0.25), (5, 0.15))
+    shared_misfit_variances: Chances = (
+        (0, 0.4), (1, 0.15), (5, 0.15), (25, 0.1), (150, 0.1), (2000, 0.1),
+    )  # fmt: skip
 
 
 CONSTANTS = Constants()

@@ -75,8 +75,10 @@ def _from_logs(path: Path, options: TableOptions) -> Table:
     return replace(table, rows=rows, notes=(*notes, *table.notes))
 
 
-def read_points(source: TableSource, options: TableOptions, cost: Cost) -> pd.DataFrame:
-    """Sizes and budgets to predict at, in their order: a table that needs no loss."""
+def read_points(
+    source: TableSource, options: TableOptions, cost: Cost, least: float = 0
+) -> pd.DataFrame:
+    """Sizes and budgets above `least` to predict at, in their order: a table that needs no loss."""
     is_frame = isinstance(source, pd.DataFrame)
     with errors_in("--at" if is_frame else source):
         cells = numbered(source) if is_frame else read_cells(Path(source), TableOptions())  # type: ignore[arg-type]
@@ -95,8 +97,10 @@ def read_points(source: TableSource, options: TableOptions, cost: Cost) -> pd.Da
         choose_count(points, complete(points, cost), options.count)
         points = points.drop(columns="derived").set_axis(cells.index)
         for role in [x] if x else ["params", "tokens"]:
-            if len(bad := points.index[~(np.isfinite(points[role]) & (points[role] > 0))]):
-                raise UserError(f"row {bad[0]} has no positive {role}")
+            if len(bad := points.index[~(np.isfinite(points[role]) & (points[role] > least))]):
+                raise UserError(f"row {bad[0]} has no {'' if least else 'positive '}{role}")
+        if x and options.x:
+            points[options.x] = points[x]
         if "group" in present:
             points["group"] = texts(cells[names.named(list(cells.columns), "group", "--at")])
         return points.reset_index(drop=True)

@@ -14,6 +14,63 @@ def noisy():
     return fit(grid(noise=0.003))
 
 
+def test_the_forecast_has_under_a_third_of_chinchillas_error_on_public_runs(shared_data):
+    from benchmarks.forecast import cases, forecaster, predictions, scores
+
+    public = list(cases(shared_data / "tables", stops=(1,)))
+    found = scores(predictions(public, forecaster(draws=40))).loc[False]
+    assert len(public) == 38
+    assert (found["error"] < np.array([0.0341, 0.0442]) / 3).all()
+    assert (found["held"] >= 0.85).all()
+    assert (found["half-width"] < [0.025, 0.05]).all()
+
+
+@pytest.mark.parametrize("floor", [0.01, 0.3, 6, 20])
+def test_the_prior_yields_to_runs_with_another_floor(floor):
+    law, held, weights = HOFFMANN | {"E": floor}, [], []
+    for seed in range(8):
+        forecast = fit_forecast(grid(0.001, seed, law), draws=60)
+        low, high = forecast.interval(1e10, 5e11)
+        held.append(low <= true_loss(1e10, 5e11, law) <= high)
+        weights.append(forecast.prior_weight)
+    assert np.mean(held) >= 7 / 8
+    assert np.median(weights) < 0.5
+
+
+def test_an_earlier_sweep_steadies_a_small_one():
+    earlier = fit_forecast(grid(0.001, 99, LOPSIDED))
+    other_corpus = LOPSIDED | {name: 1.2 * LOPSIDED[name] for name in "EAB"}
+    misses = {"none": [], earlier: []}
+    for seed in range(6):
+        runs = grid(0.005, seed, other_corpus, (2e7, 4e7, 8e7), (1e9, 2e9, 4e9))
+        for prior, found in misses.items():
+            size = Frontier(fit_forecast(runs, draws=0, prior=prior)).best_params(1e21)
+            found.append(abs(np.log(size / true_optimum(1e21, other_corpus))))
+    assert np.mean(misses[earlier]) < np.mean(misses["none"]) / 2
+
+
+def test_the_covariance_agrees_with_the_draws_and_ties_neighbours(noisy):
+    points = [7e9, 8e9, 3e7], [2e11, 2e11, 2e9]
+    covariance, draws = noisy.forecast.covariance(*points), np.log(noisy.forecast.draws(*points))
+    assert np.sqrt(np.diag(covariance)) == pytest.approx(draws.std(0), rel=0.15)
+    correlation = covariance[0] / np.sqrt(covariance[0, 0] * np.diag(covariance))
+    assert correlation[1] > 0.8 > 0.3 > abs(correlation[2])
+
+
+def test_many_seeds_leave_one_runs_luck_in_the_interval():
+    runs = pd.concat(grid(0.01, seed) for seed in range(40))
+    low, high = fit_forecast(runs, draws=100).interval(124e6, 7e9)
+    assert np.log(high / low) / 2 == pytest.approx(1.645 * 0.01, rel=0.2)
+
+
+def test_small_runs_that_stray_are_followed_but_not_extrapolated():
+    runs = grid(0.001)
+    runs["loss"] *= 1 + 0.1 * np.sqrt(2e16 / runs.params / runs.tokens) * (runs.params < 2e8)
+    forecast = fit_forecast(runs, draws=0)
+    assert forecast.loss(runs.params, runs.tokens) == pytest.approx(runs.loss.to_numpy(), rel=0.01)
+    assert forecast.loss(5e9, 1e11) == pytest.approx(true_loss(5e9, 1e11), rel=0.015)
+
+
 @pytest.mark.parametrize("law", [HOFFMANN, LOPSIDED])
 def test_runs_that_follow_a_law_exactly_give_that_law(law):
     best = Frontier(fit_forecast(grid(law=law), draws=0)).allocate(1e24)
