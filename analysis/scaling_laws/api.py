@@ -33,6 +33,7 @@ from scaling_laws.tables.table import Table, TableSource, read_points, read_tabl
 
 Source = TableSource | Table | Fit
 
+_BACKTESTED_RUNS = 1000
 _CURVE_COLUMNS = ["run", "params", "tokens", "flops", "loss"]
 
 
@@ -294,6 +295,7 @@ def _with_surfaces(result: Fit, prior: str | Surface, draws: int) -> Fit:
 
     def refit(name: str, small: pd.DataFrame) -> Surface:
         pin = {constant: laws[name].constants[constant] for constant in laws[name].pinned}
+        small = small.sample(min(len(small), _BACKTESTED_RUNS), random_state=0).sort_index()
         return surface_of(fit_law(laws[name].law, small, pin, draws=min(draws, 100)), small)
 
     forecaster = partial(fit_forecast, draws=draws, repeats=repeats, prior=prior, x=x)

@@ -18,7 +18,7 @@ from scaling_laws.fitting.search import best_point, solve
 from scaling_laws.laws import find_law
 from scaling_laws.laws.law import Law
 
-_RESAMPLED_RUNS = 2000
+_RESAMPLED_RUNS = 1000
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,15 +64,16 @@ def fit_forecast(
     repeats = replace(repeats or Repeats(), error=constants.repeat_error)
     fit = partial(_fit, seed=seed, repeats=repeats, prior=prior, x=x, constants=constants)
     surface = fit(runs, draws)
-    if not surface.drift or not (factors := extrapolation_factors(runs, x)):
+    unrelated = 1 - surface.prior_weight
+    if not (surface.drift and unrelated > 0.05 and (factors := extrapolation_factors(runs, x))):
         return surface
-    # Where the runs' own backtest misses by more than it allowed for, the drift makes up the rest.
+    # No other sweep vouches for these runs, so the drift makes up what their own backtest misses.
     small, large = split(runs, factors[0], x)
     large = large[large["loss"] <= large["loss"].quantile(1 / 3)] if not x else large
     tried = fit(small, min(draws, 40))
     columns = {name: large.get(name) for name in (*tried.inputs, "unique_tokens")}
     missed = np.log(tried.loss(**columns) / large["loss"]) ** 2
-    excess = max(np.median(missed - np.log(tried.draws(**columns)).var(0)), 0)
+    excess = unrelated * max(np.median(missed - np.log(tried.draws(**columns)).var(0)), 0)
     rate = np.sqrt(constants.drift**2 + excess / np.log1p(factors[0] ** (2 if x else 1)) ** 2)
     return replace(surface, drift=replace(surface.drift, rate=float(rate)))
 
@@ -158,7 +159,7 @@ def surface_of(
     columns = runs.reindex(columns=list(dict.fromkeys([*surface.inputs, "unique_tokens"])))
     columns = columns.apply(pd.to_numeric, errors="coerce").astype(float)
     with np.errstate(all="ignore"):
-        fitted = surface.loss(**columns.to_dict("series"))  # type: ignore[misc]
+        fitted = surface.loss(**columns.to_dict("series"))
     # The law may have been fitted to only some of the runs, and say nothing of the others.
     usable = np.isfinite(fitted) & (fitted > 0)
     if not usable.any():

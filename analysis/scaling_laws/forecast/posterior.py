@@ -18,6 +18,7 @@ from scaling_laws.noise.priors import Normal, Priors
 _MOST_CELLS = 70
 _PILOT_ROUNDS = 3
 _STEPS = 60
+_FEWEST_SHARING = 8
 
 
 class Hypotheses(NamedTuple):
@@ -126,7 +127,7 @@ def posterior(places: Array, log_loss: Array, priors: Priors, constants: Constan
         curvature,
         float(by_prior[:-1].sum()),
         float(np.sqrt(by_prior @ np.square([option.stretch for option in options]))),
-        robust_spread(within) if len(within) else 0.0,
+        robust_spread(within) if len(within) >= _FEWEST_SHARING else 0.0,
     )
 
 
