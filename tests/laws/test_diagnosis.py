@@ -45,6 +45,15 @@ def test_every_row_left_out_has_its_reason():
     assert result.laws["chinchilla"].constants == pytest.approx(HOFFMANN, rel=1e-5)
 
 
+def test_a_copied_row_or_one_in_another_unit_does_not_bend_the_fit():
+    runs = grid()
+    runs.loc[7, "params"] = 50
+    assert reasons(quick(pd.concat([runs, runs[3:4]]))) == {
+        "r7": "params is so small that it must be in another unit",
+        "r3": "a copy of an earlier row",
+    }
+
+
 @pytest.mark.parametrize("row", [0, 4, 20, 24])
 def test_a_diverged_run_is_caught_in_any_corner(row):
     runs = grid(noise=0.003)

@@ -21,6 +21,7 @@ _NAMES = {
     "tokens": "tokens tokens_seen seen_tokens tokens_trained trained_tokens tokens_consumed"
     " consumed_tokens consumed_train_tokens num_input_tokens_seen tokens_processed total_tokens"
     " training_tokens train_tokens n_tokens num_tokens ntokens token_count number_of_tokens"
+    " n_tokens_seen num_tokens_seen ntokens_seen total_tokens_seen global_train_tokens_seen token"
     " token_budget dataset_size data_size d",
     "flops": "flops flop training_flops training_flop train_flops total_flops total_training_flops"
     " total_flos compute training_compute compute_budget flops_budget c",
@@ -35,7 +36,8 @@ _NAMES = {
     "depth": "depth n_layer n_layers num_layers num_hidden_layers layers",
     "step": "global_step step iteration iter",
     "seed": "seed random_seed",
-    "run": "run run_name name exp_name experiment run_id model_name model id",
+    "run": "run run_name name exp_name experiment run_id model_name model id job_name"
+    " trial_name trial_id",
     "state": "state status",
     "final": "final is_final",
     "held_out": "held_out",
@@ -49,6 +51,7 @@ _HINTS = {
     "steps": "steps num_steps n_steps number_of_steps train_steps training_steps num_train_steps"
     " num_training_steps num_iterations iterations iters n_iters num_iters num_updates updates"
     " total_steps train_iters max_steps max_iters",
+    "samples": "consumed_samples consumed_train_samples samples_seen sequences_seen sequences",
     "context": "seq_len seq_length seqlen sequence_length sequence_len context context_length"
     " context_len context_size ctx ctx_len block_size max_seq_len max_seq_length"
     " max_sequence_length",

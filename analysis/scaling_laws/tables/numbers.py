@@ -15,8 +15,8 @@ from scaling_laws.arrays import Array
 from scaling_laws.tables.columns import split_unit
 
 FLAGS = {
-    **dict.fromkeys(["true", "yes", "y", "t", "1", "1.0"], True),
-    **dict.fromkeys(["false", "no", "n", "f", "0", "0.0"], False),
+    **dict.fromkeys(["true", "yes", "y", "t", "1", "1.0", *"✓✔✅"], True),
+    **dict.fromkeys(["false", "no", "n", "f", "0", "0.0", *"✗✘❌"], False),
 }
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "none", "null", "-", "–", "—", "?", "<na>"}
 _GROUP_GAP = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")

@@ -51,6 +51,11 @@ def reasons_to_leave_out(
     for column in ("loss", x) if x else ("loss", "params", "tokens", "flops"):
         mark(rows[column].isna(), f"no {column}")
         mark(np.isinf(rows[column]) | (rows[column] <= 0), f"{column} is not a positive number")
+    for column in () if x else ("params", "tokens"):
+        tiny = (rows[column] < 5000) & (rows[column] < rows[column].median() / 1e4)
+        mark(tiny, f"{column} is so small that it must be in another unit")
+    repeated = rows[rows.duplicated(["run", "loss"], keep=False)]
+    mark(repeated.duplicated(), "a copy of an earlier row")
     if "disagreement" in rows:
         factors = rows.loc[rows["disagreement"] != 1, "disagreement"]
         mark(factors > 0, factors.map(_disagreeing).astype(object).reindex(rows.index))

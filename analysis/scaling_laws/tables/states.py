@@ -13,7 +13,7 @@ NEAR_THE_END = 0.97
 
 _FINISHED = {
     *("finished", "done", "complete", "completed", "success", "successful", "succeeded", "ok"),
-    *("converged", "passed", "cd", "true", "yes"),
+    *("converged", "passed", "cd", "true", "yes", *"✓✔✅"),
 }
 _UNFINISHED = {
     *("planned", "queued", "pending", "running", "progress", "preempted", "incomplete", "fail"),
@@ -24,7 +24,11 @@ _UNFINISHED = {
 
 def is_finished(states: pd.Series) -> pd.Series:
     """Only a state that is known to mean so counts."""
-    return states.isin([state for state in states.unique() if plain(str(state)) in _FINISHED])
+    return states.isin([state for state in states.unique() if _word(str(state)) in _FINISHED])
+
+
+def _word(state: str) -> str:
+    return plain(state) or state
 
 
 def is_unknown(state: str) -> bool:
@@ -41,10 +45,10 @@ def read_states(
     cells: pd.DataFrame, rows: pd.DataFrame, finished: Sequence[str]
 ) -> pd.Series | None:
     """Each row's state: the first that is not finished, where several columns give one."""
-    accepted = {plain(state) for state in ([finished] if isinstance(finished, str) else finished)}
+    accepted = {_word(state) for state in ([finished] if isinstance(finished, str) else finished)}
     result = None
     for states in list(_stated(cells)) or _stopped_short(cells, rows):
-        states = states.mask(states.map(plain).isin(accepted), "finished")
+        states = states.mask(states.map(_word).isin(accepted), "finished")
         result = states if result is None else result.mask(is_finished(result), states)
     return result
 
@@ -65,7 +69,7 @@ def _stated(cells: pd.DataFrame) -> Iterator[pd.Series]:
             if all(word.lower() in FLAGS for word in words):
                 done = values.str.lower().map(FLAGS).eq(True) == (name in _FINISHED)
                 if done.any():
-                    yield (f"{column} " + values).mask(done, "finished")
+                    yield (f"{column} is " + values.replace("", "blank")).mask(done, "finished")
         elif is_finished(values).any():
             yield values
         elif any(map(_is_unfinished, words)) or (words and plain(column) in ("state", "status")):

@@ -41,6 +41,8 @@ def token_factors(cells: pd.DataFrame, mark: str) -> list[str]:
         return [name for name in columns if (amounts_in(cells[name], mark) > 1).any()]
 
     steps, batch, context = find("step") or find("steps"), find("batch_size"), find("context")
+    if context and find("samples"):
+        return find("samples") + context
     if steps and find("batch_tokens"):
         return steps + find("batch_tokens")
     if not (steps and context and (batch or find("device_batch"))):

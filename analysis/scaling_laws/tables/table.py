@@ -1,5 +1,6 @@
 """Any table of runs, in the columns that the rest of the package uses."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from scaling_laws.tables.conditions import matching
 from scaling_laws.tables.files import limit_cells, numbered, read_cells, with_distinct_names
 from scaling_laws.tables.groups import group_labels, grouping_columns, without_setting
 from scaling_laws.tables.logs.folder import is_log, read_logs
-from scaling_laws.tables.numbers import flags, numbers, table_mark, texts
+from scaling_laws.tables.numbers import amounts_in, flags, numbers, table_mark, texts
 from scaling_laws.tables.options import TableOptions
 from scaling_laws.tables.sizes import with_sizes
 from scaling_laws.tables.states import NEAR_THE_END, read_states
@@ -25,6 +26,7 @@ from scaling_laws.tables.steps import UnclearBatch, join_logs, product_of, token
 
 TableSource = str | Path | pd.DataFrame
 
+_MOST_FLOPS_PER_SECOND = 5e15
 _FLAG_DEFAULTS = {"final": True, "held_out": False, "diverged": False}
 
 
@@ -247,6 +249,10 @@ def _roles(cells: pd.DataFrame, options: TableOptions) -> dict[str, str]:
             found = [role] if role in unclaimed and role not in names.NOT_IN_SWEEPS else []
         else:
             found = names.candidates(columns if role == "step" else unclaimed, role)
+        if role == "flops":
+            while rates := [name for name in found if _is_throughput(cells[name])]:
+                unclaimed = [column for column in unclaimed if column not in rates]
+                found = names.candidates(unclaimed, role)
         found += [f"{name} (2)" for name in found if f"{name} (2)" in columns]
         if role in SCALES and any(not cells[name].equals(cells[found[0]]) for name in found[1:]):
             raise UserError(
@@ -255,6 +261,16 @@ def _roles(cells: pd.DataFrame, options: TableOptions) -> dict[str, str]:
         if found:
             roles[role] = found[0]
     return roles
+
+
+def _is_throughput(column: pd.Series) -> bool:
+    """Trainers log a GPU's FLOP/s as `tflops` or `throughput/flops`: much the same in all runs."""
+    if not re.search(
+        r"(^|_)(tflops|(throughput|perf|speed)_\w?flops)$", names.plain(str(column.name))
+    ):
+        return False
+    low, high = pd.Series(amounts_in(column, ".")).quantile([0.1, 0.9])
+    return bool(high < min(10 * low, _MOST_FLOPS_PER_SECOND))
 
 
 def _loss_column(cells: pd.DataFrame, options: TableOptions, notes: list[str]) -> str:

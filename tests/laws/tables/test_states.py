@@ -27,6 +27,7 @@ def test_only_a_state_that_is_known_to_be_finished_is(column):
         {"status": ["", "OOM", *[""] * 23]},
         {"state": "finished", "job_status": ["COMPLETED", "TIMEOUT", *["COMPLETED"] * 23]},
         {"completed": [True, False, *[True] * 23]},
+        {"Done?": ["✓", "", *["✓"] * 23]},
         {"crashed": ["", "yes", *["no"] * 23]},
         {"ExitCode": ["0:0", "137:0", *["0:0"] * 23]},
         {"step": [1000, 400, *[1000] * 23], "max_steps": 1000},

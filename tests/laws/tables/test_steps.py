@@ -49,6 +49,12 @@ def test_a_product_that_the_flops_speak_against_is_not_taken():
     np.testing.assert_allclose(read_table(runs).rows.tokens, RUNS.tokens)
 
 
+def test_a_gpus_throughput_is_no_count_of_flops():
+    runs = STEPS.assign(consumed_samples=RUNS.tokens / 512, seq_len=512, tflops=range(300, 325))
+    rows = read_table(runs).rows
+    np.testing.assert_allclose(rows.flops, 6 * RUNS.params * RUNS.tokens)
+
+
 def test_the_step_of_wandb_is_no_training_step():
     with pytest.raises(UserError, match="no column for tokens"):
         read_table(STEPS.rename(columns={"steps": "_step"}).assign(batch_tokens=2**20))
