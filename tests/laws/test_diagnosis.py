@@ -73,6 +73,12 @@ def test_no_run_of_a_steep_law_is_taken_for_diverged(exponent, floor, spacing):
         assert set(reasons_to_leave_out(runs.assign(flops=1.0), "loss", ())) == {""}
 
 
+def test_a_poor_mixture_is_not_taken_for_diverged():
+    runs = grid().assign(flops=1.0, weight_code=0.5, weight_web=0.5)
+    runs.loc[7, ["loss", "weight_code", "weight_web"]] = 7, 0, 1
+    assert set(reasons_to_leave_out(runs, "loss", ())) == {""}
+
+
 @pytest.mark.parametrize("factor", [1.1, 0.5])
 def test_an_outlier_is_named_and_condemns_no_other_run(factor):
     runs = grid(noise=0.003)

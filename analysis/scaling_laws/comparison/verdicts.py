@@ -13,6 +13,7 @@ from scaling_base.quantities import format_quantity
 from scaling_laws.comparison.multipliers import BUDGETS, WIDEST, Trend, multipliers
 from scaling_laws.design.identifiability import identifies_allocation
 from scaling_laws.result import Fit
+from scaling_laws.tables.selection import lost_runs
 from scaling_laws.wording import Stated, Statement, format_flops, format_loss, loss_label
 
 LEVEL = 0.95
@@ -238,6 +239,8 @@ def _shared_budgets(pair: Mapping[str, Fit]) -> np.ndarray:
 
 def _notes(pair: Mapping[str, Fit]) -> Iterator[str]:
     for name, fit in pair.items():
+        if causes := lost_runs(fit.left_out):
+            yield f"Left out of {name}: {causes}."
         if not identifies_allocation(fit.runs):
             yield (
                 f"The runs of {name} cannot tell its compute-optimal allocation, so it is compared"

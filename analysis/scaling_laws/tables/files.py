@@ -115,11 +115,12 @@ def _delimited(path: Path, options: TableOptions) -> pd.DataFrame:
 
 def _excel(path: Path, options: TableOptions) -> pd.DataFrame:
     from openpyxl import load_workbook
+    from openpyxl.cell.cell import ERROR_CODES
 
     def rows(sheet: Any) -> Iterator[Row]:
         sheet.reset_dimensions()
         for number, row in enumerate(sheet.values, 1):
-            cells = ["" if cell is None else cell for cell in row]
+            cells = ["" if cell is None or cell in ERROR_CODES else cell for cell in row]
             if any(str(cell).strip() for cell in cells):
                 yield number, cells
 
@@ -129,7 +130,11 @@ def _excel(path: Path, options: TableOptions) -> pd.DataFrame:
         tops = {
             each.title: list(islice(rows(each), _HEADER_WITHIN_ROWS)) for each in book.worksheets
         }
-        return _under_header(rows(book[_sheet_of_runs(tops, options)]), options)
+        name = _sheet_of_runs(tops, options)
+        # Whatever stands to the right of the header is a note, and no part of the table.
+        width = max((len(row) for _, row in tops[name]), default=0)
+        body = ((number, (row + [""] * width)[:width]) for number, row in rows(book[name]))
+        return _under_header(body, options)
 
 
 def _sheet_of_runs(tops: dict[str, list[Row]], options: TableOptions) -> str:

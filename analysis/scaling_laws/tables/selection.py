@@ -89,14 +89,18 @@ def remedies(left_out: pd.DataFrame) -> Iterator[str]:
 
 def explained(refusal: str | None, rows: pd.DataFrame) -> str | None:
     """A refusal to go on with so few runs, with the `reason` why the other rows are not fitted."""
-    lost = rows[~rows["reason"].isin(["", *ROUTINE])]
-    if not refusal or lost.empty:
+    if not (refusal and (causes := lost_runs(rows))):
         return refusal
-    counts = lost.groupby("reason")["run"].nunique().sort_values(ascending=False)
-    causes = some(f"{counted(count, 'run')} ({reason})" for reason, count in counts.items())
     if (rows["reason"] == "").any():
         return f"{refusal}. Left out: {causes}"
-    return " ".join([f"no run can be fitted. Left out: {causes}.", *remedies(lost)]).rstrip(".")
+    return " ".join([f"no run can be fitted. Left out: {causes}.", *remedies(rows)]).rstrip(".")
+
+
+def lost_runs(rows: pd.DataFrame) -> str:
+    """How many runs are left out for each `reason` that is not routine; empty if none are."""
+    lost = rows[~rows["reason"].isin(["", *ROUTINE])]
+    counts = lost.groupby("reason")["run"].nunique().sort_values(ascending=False)
+    return some(f"{counted(count, 'run')} ({reason})" for reason, count in counts.items())
 
 
 def ended(rows: pd.DataFrame) -> pd.Series:
@@ -168,7 +172,9 @@ def _checkpoints(rows: pd.DataFrame, usable: pd.Series, loss_name: str, x: str |
 def _diverged(runs: pd.DataFrame) -> pd.Series:
     """Runs far worse than others that had no more params and no more tokens."""
     fresh = runs[~repeats_data(runs)]
-    if fresh.empty:
+    # A mixture that lacks the scored domain is far worse there, and yet healthy.
+    weights = fresh.filter(regex=r"^weight_(?!decay)").select_dtypes("number")
+    if fresh.empty or (weights.nunique() > 1).sum() > 1:
         return pd.Series(False, runs.index)
     size, budget = (
         levels(fresh[name], max(_SAME_BUDGET, np.ptp(np.log(fresh[name].to_numpy())) / 400))

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from openpyxl import Workbook
 
 from scaling_base.errors import UserError
 from scaling_laws import TableOptions, read_table
@@ -97,6 +98,15 @@ def test_the_sheet_of_runs_is_found_or_asked_for(tmp_path):
         assert_is_clean(read_table(path, TableOptions(sheet="runs" if sheets[1:] else None)))
     with pytest.raises(UserError, match="--sheet, from Runs, Old"):
         read_table(path)
+
+
+def test_notes_and_errors_in_a_sheet_are_no_values(tmp_path):
+    book = Workbook()
+    for row in [[*RUNS, "flops"], *RUNS.assign(flops="#DIV/0!").to_numpy().tolist()]:
+        book.active.append(row)
+    book.active["H3"] = "rerun this one"
+    book.save(tmp_path / "runs.xlsx")
+    assert_is_clean(read_table(tmp_path / "runs.xlsx"))
 
 
 def test_a_label_typed_two_ways_is_one_group():

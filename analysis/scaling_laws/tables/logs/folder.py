@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -30,7 +30,8 @@ _SETTINGS = ("config.json", "config.yaml", "hparams.yaml")
 _PART = re.compile(r"(.*_)?(train|training|val|valid|validation|eval|test)|\d{10}\.\d+")
 _IDENTITY = (*names.SIZES, "width", "depth", "lr", "seed")
 _MOST_FOLDERS = 100_000
-_RATE = re.compile(r"(^|_)(lr|learning_rate)($|_)")
+# The names that Lightning and PyTorch give each start of a run.
+_START = re.compile(r"version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")
 
 
 def is_log(path: Path) -> bool:
@@ -55,6 +56,7 @@ def read_logs(path: Path, options: TableOptions) -> tuple[pd.DataFrame, str, lis
         frames.append(_rows(log).assign(run=run))
         limit_cells(sum(map(len, frames)), len(series))
     cells = pd.concat(frames, ignore_index=True)
+    _judge_by_rates(logs.values())
     if untold := [run for run, log in logs.items() if log.state is None]:
         notes.append(
             f"The logs do not say whether these runs finished, so each ends at its last step:"
@@ -92,7 +94,8 @@ def _logs(path: Path) -> tuple[dict[str, RunLog], list[str]]:
     earlier = root
     for place, log in found:
         run, last = walk.name(place), walk.name(earlier)
-        if logs and place.parent == earlier.parent and _resumes(log, logs[last]):
+        follows = _START.fullmatch(place.name) or place.name.startswith(earlier.name)
+        if logs and follows and place.parent == earlier.parent and _resumes(log, logs[last]):
             logs[last].extend(log)
             walk.notes.append(f"{run} starts in mid-run, so it was taken to continue {last}.")
         elif log.series:
@@ -204,11 +207,19 @@ def _resumes(log: RunLog, earlier: RunLog) -> bool:
     )
 
 
+def _judge_by_rates(logs: Collection[RunLog]) -> None:
+    """Where most runs end with a decayed learning rate, one that ends far higher was cut short."""
+    ends = [(log, rates[-1] / max(rates)) for log in logs if any(rates := log.rates())]
+    if ends and (usual := np.median([end for _, end in ends])) < 0.25:
+        for log, end in ends:
+            if log.state is None and end > usual + 0.2:
+                log.state = "its learning rate had not decayed"
+
+
 def _rows(log: RunLog) -> pd.DataFrame:
     """What the run logged, with its settings in every row and its peak learning rate."""
     frame = log.frame()
-    rates = [name for name in log.series if _RATE.search(names.plain(name))]
-    peak = max((value for name in rates[:1] for _, value in log.series[name]), default=None)
+    peak = max(log.rates(), default=None)
     logged = list(frame.columns)
     settings = {} if peak is None or names.candidates(list(log.settings), "lr") else {"lr": peak}
     for name, value in log.settings.items():
@@ -221,7 +232,7 @@ def _rows(log: RunLog) -> pd.DataFrame:
             continue
         if {"step", "state", "final", "diverged"}.isdisjoint(roles):
             settings[name] = value
-    frame = frame.drop(columns=[*rates, *names.candidates(logged, "step")])
+    frame = frame.drop(columns=[*log.rate_names(), *names.candidates(logged, "step")])
     fixed = pd.DataFrame([settings], frame.index).drop(columns=frame.columns, errors="ignore")
     return pd.concat([frame, fixed], axis=1).assign(step=frame.index)
 

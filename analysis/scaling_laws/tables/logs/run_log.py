@@ -1,6 +1,7 @@
 """What one run logged, whichever trainer wrote it."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scaling_laws.tables.columns import loss_candidates
+from scaling_laws.tables.columns import loss_candidates, plain
 
 MOST_POINTS = 1000
 """A longer curve is thinned to about this many points."""
@@ -44,6 +45,15 @@ class RunLog:
             later.series[name][0][0] <= self.series[name][0][0] < self.series[name][-1][0]
             for name in shared
         )
+
+    def rate_names(self) -> list[str]:
+        """The series that are learning rates, such as Lightning's `lr-AdamW`."""
+        return [
+            name for name in self.series if re.search(r"(^|_)(lr|learning_rate)($|_)", plain(name))
+        ]
+
+    def rates(self) -> list[float]:
+        return [value for name in self.rate_names()[:1] for _, value in self.series[name]]
 
     def steps(self) -> np.ndarray:
         """Those of its longest series."""

@@ -47,7 +47,10 @@ def transformers_log(folder, run, steps=STEPS, counts_tokens=True, name="trainer
 def lightning_log(folder, run, steps=STEPS):
     rows = ["epoch,lr-AdamW,step,tokens,train_loss,val_loss"]
     for step in steps:
-        rows += [f",0.001,{step - 1},,,", f"0,,{step - 1},{run.tokens * step / 100},9.0,"]
+        rows += [
+            f",{1e-3 * (1.1 - step / 100)},{step - 1},,,",
+            f"0,,{step - 1},{run.tokens * step / 100},9.0,",
+        ]
         rows += [f"0,,{step - 1},,,{loss_at(run, step)}"]
     write(folder / "metrics.csv", "\n".join(rows) + "\n")
     settings = f"betas: !!python/tuple\n- 0.9\n- 0.95\nsize: small\nn_params: {run.params:.0f}\n"
@@ -160,6 +163,12 @@ def test_a_resumed_run_is_one_run(tmp_path):
     found = finals(tmp_path, **options, where=["run!=x"])
     assert found == {"version_9": end(FIRST), "version_11": end(SECOND)}
     assert finals(tmp_path / "x") == {"x": end(FIRST)}
+
+
+def test_a_run_that_ends_before_its_rate_decays_did_not_finish(tmp_path):
+    for name, steps in {"a": STEPS, "b": STEPS, "c": STEPS[:3]}.items():
+        lightning_log(tmp_path / name, FIRST, steps)
+    assert finals(tmp_path)["c"] == "not finished: its learning rate had not decayed"
 
 
 def test_an_event_file_that_is_cut_short_is_no_finished_run(tmp_path):
