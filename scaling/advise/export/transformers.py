@@ -65,6 +65,7 @@ def _training_arguments(run: Run) -> dict[str, Any]:
         "label_smoothing_factor": train.label_smoothing,
         "bf16": train.precision == "bf16",
         "seed": train.seed,
+        "save_total_limit": 3,
         "report_to": "none",
     } | ({"activation_checkpointing": True} if run.recompute else {})
 
@@ -84,6 +85,7 @@ def _deepspeed(stage: int) -> dict[str, Any]:
     return {
         "zero_optimization": {"stage": stage, "stage3_gather_16bit_weights_on_model_save": True},
         "bf16": {"enabled": "auto"},
+        "data_types": {"grad_accum_dtype": "fp32"},
         "train_micro_batch_size_per_gpu": "auto",
         "gradient_accumulation_steps": "auto",
         "gradient_clipping": "auto",

@@ -11,7 +11,15 @@ from scaling.advise.export import export_run
 from scaling.infer.architectures import to_transformers
 from scaling.model import build_model
 from scaling.spec.counts import count_params
-from tests.advise.export.runs import example, large_spec, our_rates, placed, train_ours, training
+from tests.advise.export.runs import (
+    example,
+    large_spec,
+    our_rates,
+    placed,
+    run_as_only_rank,
+    train_ours,
+    training,
+)
 from tests.model.specimens import CONTEXT, scrambled, small_spec, tokens
 
 
@@ -112,3 +120,16 @@ def test_a_step_has_our_tokens(gpus, micro_batch, used, tmp_path):
     readme = (tmp_path / "README.md").read_text()
     assert f"are for {used} GPUs" in readme
     assert (f"The plan was for {gpus} GPUs" in readme) == (used < gpus)
+
+
+def test_the_example_trains_with_zero_3(tmp_path):
+    export_run(tmp_path, small_spec(), training(), placed(zero_stage=3))
+    script = (
+        'dataset = [dict.fromkeys(["input_ids", "labels"], list(range(24)))] * 32\n'
+        + example(tmp_path, "transformers").replace("**settings", "**settings, use_cpu=True")
+        + "assert trainer.model_wrapped.zero_optimization_stage() == 3\n"
+        + "assert trainer.model_wrapped.gradient_clipping() == 0.7\n"
+    )
+    (tmp_path / "example.py").write_text(script)
+    run_as_only_rank("example.py", tmp_path)
+    assert (tmp_path / "checkpoints/checkpoint-8").is_dir()
