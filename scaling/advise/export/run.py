@@ -41,8 +41,7 @@ class Run:
 
     def require(self, **allowed: list[Any]) -> None:
         """Refuses a run with any setting of its model or training that is not among these."""
-        objective = self.data.objective if self.data else "next-token"
-        settings = dict(self.model) | dict(self.train) | {"objective": objective}
+        settings = dict(self.model) | dict(self.train)
         if lacking := [
             f"{name}: {str(settings[name]).lower()}"
             for name, values in allowed.items()
@@ -56,7 +55,6 @@ class Run:
             raise UserError("its config cannot express a custom class")
         self.require(family=["decoder"])
         self.require(
-            objective=["next-token"],
             positions=["rotary", "none"],
             norm_position=["pre"],
             activation=["swiglu"],

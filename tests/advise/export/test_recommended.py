@@ -1,11 +1,13 @@
 """From `recommend` to the export."""
 
 import json
+import shutil
 
 import pytest
 
 from scaling import recommend
 from scaling_base.errors import UserError
+from tests.conftest import ROOT
 
 BUDGET = ("--gpus", "64", "--gpu", "h100", "--days", "30")
 
@@ -38,3 +40,13 @@ def test_a_run_too_large_for_our_loop_is_exported_for_its_gpus(tmp_path):
     readme = (tmp_path / "README.md").read_text()
     assert f"are for {answer.booking.gpus} GPUs" in readme
     assert "splits layers between GPUs" in " ".join(readme.split())
+
+
+def test_a_class_of_ones_own_is_never_exported_as_a_built_in_model(sweep, tmp_path):
+    shutil.copy(ROOT / "sweeps/custom_model.py", tmp_path)
+    folder = sweep(model={"custom": "custom_model:PowerDecoder", "activation": "relu"})
+    with pytest.raises(UserError, match="--trust-code"):
+        recommend(folder, flops=1e19).export(tmp_path / "big")
+    exported = recommend(folder, flops=1e19, trust_code=True).export(tmp_path / "big")
+    assert [file.name for file in exported.files] == ["README.md"]
+    assert all("custom class" in reason for reason in exported.left_out.values())

@@ -125,6 +125,7 @@ def test_a_step_has_our_tokens(gpus, micro_batch, used, tmp_path):
 def test_the_example_trains_with_zero_3(tmp_path):
     export_run(tmp_path, small_spec(), training(), placed(zero_stage=3))
     script = (
+        "import deepspeed; deepspeed.ops.__compatible_ops__ = {}  # Compile nothing.\n"
         'dataset = [dict.fromkeys(["input_ids", "labels"], list(range(24)))] * 32\n'
         + example(tmp_path, "transformers").replace("**settings", "**settings, use_cpu=True")
         + "assert trainer.model_wrapped.zero_optimization_stage() == 3\n"
