@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import yaml
 
@@ -8,11 +9,13 @@ from tests.laws.ratio_grid import law
 
 @pytest.fixture(scope="session")
 def tokens_folder(tmp_path_factory):
-    """100B GPT-2 tokens, in a sparse file."""
+    """100B GPT-2 tokens, in a sparse file whose end, which is held out, is not blank."""
     folder = tmp_path_factory.mktemp("tokens") / "web"
     folder.mkdir()
     with (folder / "train.bin").open("wb") as file:
-        file.truncate(200 * 10**9)
+        end = np.random.default_rng(0).integers(50_257, size=4_000_000, dtype=np.uint16)
+        file.seek(200 * 10**9 - end.nbytes)
+        file.write(end.tobytes())
     return folder
 
 
