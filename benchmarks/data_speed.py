@@ -8,6 +8,7 @@ Tokenises that much text and then ten times as much, which takes nearly all of t
 import argparse
 import json
 import multiprocessing
+import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -21,7 +22,7 @@ from scaling.data.prepare import prepare_data, standard_library_files
 from scaling.data.tokens.tokenizer import load_tokenizer
 from scaling.spec.data import DataSettings
 
-DOCUMENT_CHARS = 4096
+DOCUMENT_PHRASES = 140
 
 
 def peak_megabytes():
@@ -36,12 +37,16 @@ def in_new_process(function, *arguments):
 
 
 def write_corpus(path, megabytes):
-    """The standard library over and over, cut anew each time to the size of web pages."""
+    """The standard library's phrases in a random order, since copies would be left out."""
     text = "".join(file.read_text(encoding="utf-8") for file in standard_library_files())
+    words, rng = np.array(re.findall(r"\s*\S+", text), object), np.random.default_rng(0)
+    chars = 0
     with path.open("w") as file:
-        for number in range(int(megabytes * 1e6) // DOCUMENT_CHARS):
-            start = number * DOCUMENT_CHARS % (len(text) - DOCUMENT_CHARS)
-            print(json.dumps({"text": text[start : start + DOCUMENT_CHARS]}), file=file)
+        while chars < megabytes * 1e6:
+            starts = rng.integers(len(words) - 3, size=DOCUMENT_PHRASES)
+            document = "".join(words[(starts[:, None] + np.arange(3)).ravel()])
+            print(json.dumps({"text": document}), file=file)
+            chars += len(document)
 
 
 def library_seconds(corpus, tokenizer):
@@ -85,10 +90,12 @@ def write_trillion_tokens(folder, shards):
     tokens = 10**12 // shards
     header = np.zeros(256, "<i4")
     header[:3] = 20240520, 1, tokens
+    end = np.arange(64, dtype="<u2")  # Zeros there would be padding.
     for index in range(shards):
         with (folder / f"train_{index:06}.bin").open("wb") as file:
             file.write(header.tobytes())
-            file.truncate(header.nbytes + 2 * tokens)
+            file.seek(header.nbytes + 2 * tokens - end.nbytes)
+            file.write(end.tobytes())
 
 
 def main():

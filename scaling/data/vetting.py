@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from scaling.data.tokens.corpus import FOREIGN_VALIDATION_TOKENS, Split, open_corpus
+from scaling.data.tokens.corpus import Split, open_corpus
 from scaling.data.tokens.ngrams import ngram_hashes
-from scaling.data.tokens.overlap import shares_found, span_hashes
+from scaling.data.tokens.overlap import Spans, find_spans, sample_spans, share_of
 from scaling.data.tokens.padding import without_padding
 from scaling.data.tokens.shards import TokenStream
 from scaling.data.tokens.token_set import MANIFEST, SPANS, TokenSet, read_stored
@@ -16,45 +16,79 @@ from scaling_base.errors import UserError
 _FEWEST_TOKENS = 32
 _SAMPLE_TOKENS = 1 << 15
 
-_Shares = dict[tuple[str, str], float]
-"""By the content of training and of validation tokens, the share of those that is in these."""
-
 
 def vet_data(variants: Iterable[DataSettings]) -> tuple[str, ...]:
     """Refuses validation text that is degenerate or is in training, and returns any warnings."""
-    shares: _Shares = {}
-    return tuple(dict.fromkeys(warning for each in variants for warning in _vet(each, shares)))
+    search, warnings = _Search(), []
+    for settings in variants:
+        corpus = open_corpus(settings)
+        # A mixture's blend is made of its parts, which are vetted in its place.
+        scored = [split for split in corpus.validation.values() if split.origin.name]
+        for split in scored:
+            if not _set_version(split) and (fault := _degeneracy(split, corpus.train, settings)):
+                raise UserError(
+                    f"data: the validation tokens of {split.origin} {fault}, so their loss would "
+                    "mean nothing; name ordinary text as data.validation, or mend the files"
+                )
+        warnings += [
+            f"About {share:.0%} of {train.origin} is padding. It is never scored, but it is "
+            "trained on and counts as tokens; write the documents end to end to avoid that."
+            for train in corpus.train
+            if not _set_version(train) and (share := _padded_share(train)) > 0.01
+        ]
+        if settings.max_overlap < 1:
+            warnings += _check_overlap(corpus.train, scored, settings.max_overlap, search)
+    return tuple(dict.fromkeys(warnings))
 
 
-def _vet(settings: DataSettings, shares: _Shares) -> Iterator[str]:
-    corpus = open_corpus(settings)
-    # A mixture's blend is made of its parts, which are vetted in its place.
-    scored = {split.origin: split for split in corpus.validation.values() if split.origin.name}
-    for split in scored.values():
-        if not _set_version(split) and (fault := _degeneracy(split, corpus.train, settings)):
-            raise UserError(
-                f"data: the validation tokens of {split.origin} {fault}, so their loss would mean "
-                "nothing; name ordinary text as data.validation, or mend the files"
-            )
-    for train in corpus.train:
-        if not _set_version(train) and (share := _padded_share(train)) > 0.01:
+class _Search:
+    """Searches each set once, however many mixtures it is part of."""
+
+    def __init__(self) -> None:
+        self._samples: dict[str, Spans] = {}
+        self.found: dict[tuple[str, str], Spans] = {}
+        """By the content of the training and of the validation tokens."""
+
+    def run(self, train: Split, scored: list[Split]) -> None:
+        new = {
+            each.content: each for each in scored if (train.content, each.content) not in self.found
+        }
+        for content in new.keys() - self._samples.keys():
+            self._samples[content] = sample_spans(new[content].stream)
+        if samples := [self._samples[content] for content in new]:
+            found = find_spans(samples, train.stream, train.origin / SPANS)
+            self.found |= zip([(train.content, content) for content in new], found, strict=True)
+
+
+def _check_overlap(
+    sources: list[Split], scored: list[Split], most: float, search: _Search
+) -> Iterator[str]:
+    for train in sources:
+        # Since version 2, scaling data has dealt with a set's own validation text.
+        is_clean = (_set_version(train) or 0) >= 2
+        search.run(train, [s for s in scored if not (is_clean and s.origin == train.origin)])
+    for split in scored:
+        found = {
+            train.origin: search.found.get((train.content, split.content)) for train in sources
+        }
+        own = found.pop(split.origin, None) if (version := _set_version(split)) else None
+        if own and (share := share_of([own])) > most:
             yield (
-                f"About {share:.0%} of {train.origin} is padding. It is never scored, but it is "
-                "trained on and counts as tokens; write the documents end to end to avoid that."
+                f"{share:.0%} of the validation text of {split.origin} is in the training text "
+                "of that set; make it again with scaling data, in a new folder."
             )
-    for train, split, share in _overlaps(corpus.train, list(scored.values()), settings, shares):
-        found = f"{share:.0%} of the validation text of {split.origin} is in the training text of"
-        if train.origin == split.origin and _set_version(train):
-            yield (f"{found} that set; make it again with scaling data, in a new folder.")
-            continue
-        fix = "remove the copies"
-        if _set_version(train) and _set_version(split) and not corpus.is_pairs:
-            fix = f"make {train.origin.name} again with scaling data --validation {split.origin}"
-        raise UserError(
-            f"data: {found} {train.origin}, which would flatter larger runs; {fix}, name other "
-            f"text as data.validation, or accept it with "
-            f"max_overlap: {min(share + 0.01, 1):.2f} under data"
-        )
+        others = {origin: spans for origin, spans in found.items() if spans}
+        if others and (share := share_of(list(others.values()))) > most:
+            worst = max(others, key=lambda origin: others[origin].shares.sum())
+            among = " and other sets" if share > share_of([others[worst]]) + 0.01 else ""
+            fix = "remove the copies"
+            if version and (worst / MANIFEST).exists() and split.pair_lengths is None:
+                fix = f"make {worst.name} again with scaling data --validation {split.origin}"
+            raise UserError(
+                f"data: {share:.0%} of the validation text of {split.origin} is in the training "
+                f"text of {worst}{among}, which would flatter larger runs; {fix}, name other text "
+                f"as data.validation, or set data.max_overlap to {min(share + 0.01, 1):.2f}"
+            )
 
 
 def _set_version(split: Split) -> int | None:
@@ -88,19 +122,3 @@ def _padded_share(train: Split) -> float:
     head = train.stream.head(8 * _SAMPLE_TOKENS)
     text = without_padding(head.shards, train.vocabulary)
     return 1 - sum(shard.tokens for shard in text) / head.tokens
-
-
-def _overlaps(
-    sources: list[Split], scored: list[Split], settings: DataSettings, shares: _Shares
-) -> Iterator[tuple[Split, Split, float]]:
-    for train in sources if settings.max_overlap < 1 else ():
-        # Since version 2, scaling data has dealt with a set's own validation text.
-        is_clean = (_set_version(train) or 0) >= 2
-        others = [split for split in scored if not (is_clean and split.origin == train.origin)]
-        if new := [split for split in others if (train.content, split.content) not in shares]:
-            spans = [span_hashes(split.stream, 0, FOREIGN_VALIDATION_TOKENS) for split in new]
-            found = shares_found(spans, train.stream, train.origin / SPANS)
-            shares |= zip([(train.content, split.content) for split in new], found, strict=True)
-        for split in others:
-            if (share := shares[train.content, split.content]) > settings.max_overlap:
-                yield train, split, share

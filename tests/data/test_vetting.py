@@ -35,6 +35,7 @@ def vet(tmp_path):
         ({"train": IDS, "val": np.tile(OTHER[:500], 20)}, "repeat themselves"),
         ({"train": IDS, "val": IDS[50_000:55_000]}, "100% of the validation text"),
         ({"train": IDS, "val": [*IDS[:1063], *OTHER[:9000]]}, "10% of the validation text"),
+        ({"train": np.tile(IDS[:500], 200)}, "% of the validation text"),
         ({"a": IDS, "b": np.roll(IDS, 30_000)}, "9[0-9]% of the validation text"),
     ],
 )
@@ -46,6 +47,16 @@ def test_a_validation_set_that_measures_nothing_is_refused(vet, files, message):
 def test_a_little_overlap_passes_and_more_can_be_accepted(vet):
     assert vet({"train": IDS, "val": [*IDS[:400], *OTHER[:9000]]}) == ()
     assert vet({"train": IDS, "val": [*IDS[:1063], *OTHER[:9000]]}, max_overlap=0.11) == ()
+
+
+def test_the_overlaps_of_a_mixtures_sets_add_up(tmp_path):
+    OTHER[:10_000].tofile(tmp_path / "val.bin")
+    for part in range(3):
+        np.r_[IDS[part::3], OTHER[400 * part :][:400]].tofile(tmp_path / f"{part}.bin")
+    mixture = {tmp_path / f"{part}.bin": 1 for part in range(3)}
+    given = {"validation": tmp_path / "val.bin", "hold_out": False}
+    with pytest.raises(UserError, match=r"10% of the validation text.*and other sets"):
+        vet_data([DataSettings(mixture=mixture, vocab_size=512, **given)])
 
 
 def test_a_copy_is_followed_beyond_the_sample_of_large_files(vet, monkeypatch):

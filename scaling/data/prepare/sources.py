@@ -92,16 +92,16 @@ def find_sources(
 
 def _files_in(matches: list[Path], fields: Sequence[str]) -> tuple[list[Path], list[Path]]:
     """Those to read, and those in folders that hold no documents."""
-    files, skipped = [], []
+    files: list[Path] = []
+    skipped: list[Path] = []
     for path in matches:
         for file in _walk(path, set()) if path.is_dir() else [path]:
             is_read = file == path or (file.is_file() and holds_documents(file, fields))
             (files if is_read else skipped).append(file)
-    if all(is_card(file.name, "") for file in files) and (
-        unread := list(filter(Path.is_file, skipped))
-    ):
+    unread = [file for file in skipped if file.is_file()]
+    if unread and all(is_card(file.name, "") for file in files):
         # The data is among the skipped files, and reading one says what is wrong with it.
-        next(read_file(max(unread, key=os.path.getsize), fields), None)
+        next(read_file(max(unread, key=lambda file: file.stat().st_size), fields), None)
     return files, skipped
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,8 @@ _BLOCK_TOKENS = 1 << 14
 _SCANNED_SHARD_STARTS = 256
 _INDEXED_BELOW = np.uint64((1 << 64) // 256)
 """Spans are sampled by their hash, so that two sets sample the same ones."""
-_STOCK_COUNT = 3
+_VALIDATION_TOKENS, _SAMPLED_SPANS = 1 << 21, 1 << 16
+_SPANS_OF_A_COPY = 64
 
 
 def span_hashes(stream: TokenStream, start: int, tokens: int) -> np.ndarray:
@@ -39,23 +41,44 @@ def write_span_index(stream: TokenStream, path: Path) -> None:
             index.flush()
 
 
-def shares_found(spans: list[np.ndarray], train: TokenStream, index: Path) -> list[float]:
-    """For the span hashes of each validation set, the share that training holds too.
+class Spans(NamedTuple):
+    """Some of a validation set's spans."""
 
-    Those that the set itself repeats are stock phrases, and never count as found.
-    """
-    counted = [np.unique(hashes, return_counts=True) for hashes in spans]
+    hashes: np.ndarray
+    shares: np.ndarray
+    """The share of the set that each stands for."""
+
+
+def sample_spans(stream: TokenStream) -> Spans:
+    hashes = span_hashes(stream, 0, _VALIDATION_TOKENS)
+    if len(hashes) > _SAMPLED_SPANS:
+        hashes = hashes[hashes < np.uint64((_SAMPLED_SPANS << 64) // len(hashes))]
+    different, counts = np.unique(hashes, return_counts=True)
+    return Spans(different, counts / max(1, len(hashes)))
+
+
+def find_spans(sets: list[Spans], train: TokenStream, index: Path) -> list[Spans]:
+    """Of each validation set's spans, those that training holds."""
     known: np.ndarray
-    if index.is_file() and index.stat().st_size >= 8:
-        known = np.memmap(index, "<u8", "r", shape=index.stat().st_size // 8)
-        counted = [(each[each < _INDEXED_BELOW], n[each < _INDEXED_BELOW]) for each, n in counted]
+    if index.is_file() and (indexed := index.stat().st_size // 8):
+        known = np.memmap(index, "<u8", "r", shape=indexed)
+        sets = list(map(_indexable, sets))
     else:
-        known = _scan(train, HashSet(np.unique(np.concatenate([each for each, _ in counted]))))
-    shares = []
-    for hashes, counts in counted:
-        found = counts[find_sorted(known, hashes)[0]]
-        shares.append(float(found[found < _STOCK_COUNT].sum() / max(1, counts.sum())))
-    return shares
+        known = _scan(train, HashSet(np.unique(np.concatenate([each.hashes for each in sets]))))
+    found = [find_sorted(known, each.hashes)[0] for each in sets]
+    return [Spans(each.hashes[at], each.shares[at]) for each, at in zip(sets, found, strict=True)]
+
+
+def _indexable(spans: Spans) -> Spans:
+    """They are few, so they weigh alike: one that is repeated would otherwise decide the share."""
+    count = int(np.searchsorted(spans.hashes, _INDEXED_BELOW))
+    return Spans(spans.hashes[:count], np.ones(count) / max(1, count))
+
+
+def share_of(found: list[Spans]) -> float:
+    """A span that several sets hold counts once."""
+    hashes, shares = map(np.concatenate, zip(*found, strict=True))
+    return min(1, float(shares[np.unique(hashes, return_index=True)[1]].sum()))
 
 
 def _scan(train: TokenStream, wanted: HashSet) -> np.ndarray:
@@ -64,9 +87,8 @@ def _scan(train: TokenStream, wanted: HashSet) -> np.ndarray:
     blocks = -(-train.tokens // _BLOCK_TOKENS)
     queue = list(seen := set(_sampled_blocks(train, blocks)))
     for block in queue:
-        hashes = span_hashes(train, block * _BLOCK_TOKENS, _BLOCK_TOKENS)
-        at = wanted.find(hashes)[1]
-        if np.count_nonzero(~is_found[at]) > len(hashes) / 8:
+        at = wanted.find(span_hashes(train, block * _BLOCK_TOKENS, _BLOCK_TOKENS))[1]
+        if np.count_nonzero(~is_found[at]) >= _SPANS_OF_A_COPY:
             beside = {max(0, block - 1), min(block + 1, blocks - 1)} - seen
             queue += beside
             seen |= beside

@@ -54,9 +54,9 @@ def fetch_tokenizer(name: str) -> Path:
     require("train", "huggingface_hub")
     import huggingface_hub
 
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, TOKENIZER), str):
-        return Path(cached).absolute()
     try:
+        if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, TOKENIZER), str):
+            return Path(cached).absolute()
         return Path(huggingface_hub.hf_hub_download(name, TOKENIZER)).absolute()
     except Exception as error:  # The libraries under it raise many kinds.
         raise UserError(
