@@ -20,6 +20,7 @@ __all__, __getattr__ = lazily(
         "optimum.approaches": ["Approach"],
         "optimum.frontier": ["Allocation", "Frontier", "Limits"],
         "result": ["Fit", "load_fit", "published"],
+        "scores.forecast": ["ScoreForecast"],
         "tables.options": ["TableOptions"],
         "tables.table": ["Table", "read_table"],
     },

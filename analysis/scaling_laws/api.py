@@ -87,16 +87,21 @@ def predict(
     at: TableSource | None = None,
     unique_tokens: Any = None,
     law: Law | str | None = None,
+    score: str | None = None,
+    chance: float | str | None = None,
     prior: Source | None = None,
     options: TableOptions | None = None,
     **option_fields: Any,
 ) -> pd.DataFrame:
-    """The columns of `Fit.predict`, for each point in its order."""
+    """The columns of `Fit.predict`, for each point in its order.
+
+    `score` names a column of benchmark scores, and adds those of `ScoreForecast.predict`.
+    """
     options = replace(options or TableOptions(), **option_fields)
     require_points(params, tokens, at)
     own, name = own_law(law)
     fits = fit_groups(source, options, laws=own, prior=prior, single=at is None)
-    return predict_from(fits, params, tokens, at, unique_tokens, name, options)
+    return predict_from(fits, params, tokens, at, unique_tokens, name, options, score, chance)
 
 
 def own_law(law: Law | str | None) -> tuple[list[Law], str | None]:
@@ -117,8 +122,17 @@ def predict_from(
     unique_tokens: Any,
     law: str | None,
     options: TableOptions,
+    score: str | None = None,
+    chance: float | str | None = None,
 ) -> pd.DataFrame:
     """With several fits, each row of `at` names its own in a column `group`."""
+    if chance is not None and not score:
+        raise UserError("--chance needs --score, the column of scores to forecast")
+
+    def predicted(fit: Fit, points: pd.DataFrame) -> pd.DataFrame:
+        found = fit.predict(points, law)
+        return found.join(fit.scores(score, chance, law).predict(points)) if score else found
+
     given = {"params": params, "tokens": tokens, "unique_tokens": unique_tokens}
     amounts = {name: _quantities(values) for name, values in given.items() if values is not None}
     first = next((each for each in fits.values() if each.surfaces), next(iter(fits.values())))
@@ -133,7 +147,7 @@ def predict_from(
             counts = " for ".join(f"{len(values)} {name}" for name, values in amounts.items())
             raise UserError(f"there are {counts}; pair them")
         columns = dict(zip(amounts, np.broadcast_arrays(*amounts.values()), strict=True))
-        return only_fit(fits).predict(pd.DataFrame(columns), law)
+        return predicted(only_fit(fits), pd.DataFrame(columns))
     points = _points(at, inputs, first, options)
     if "unique_tokens" in amounts:
         points["unique_tokens"] = amounts["unique_tokens"][0]
@@ -141,7 +155,7 @@ def predict_from(
         points["group"] = only_fit(fits).group
     if unknown := set(points["group"]) - set(fits):
         raise UserError(f"there is no group {unknown.pop()!r}; choose from {', '.join(fits)}")
-    parts = [fits[str(label)].predict(rows, law) for label, rows in points.groupby("group")]
+    parts = [predicted(fits[str(label)], rows) for label, rows in points.groupby("group")]
     return pd.concat(parts).sort_index()
 
 

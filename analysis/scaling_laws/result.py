@@ -5,7 +5,7 @@ A saved fit is versioned JSON. It stores every draw, so it always predicts the s
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,8 @@ from scaling_laws.noise.drift import Drift
 from scaling_laws.noise.misfit import CONSTANTS_USED, Misfit, Observed
 from scaling_laws.optimum.approaches import POINT_COLUMNS, Approach
 from scaling_laws.optimum.frontier import Allocation, Frontier, Limits
+from scaling_laws.scores.columns import is_about_scores, score_column
+from scaling_laws.scores.forecast import ScoreForecast, fit_scores
 from scaling_laws.tables.columns import ROLES
 from scaling_laws.tables.files import MAX_BYTES
 
@@ -113,6 +115,12 @@ class Fit:
             note=[" ".join(beyond_tested(extent, row, surface)) for row in rows],  # type: ignore[arg-type]
         )
 
+    def scores(
+        self, column: str, chance: float | str | None = None, law: str | None = None
+    ) -> ScoreForecast:
+        """The forecast of a benchmark score, from the runs' `column` of it."""
+        return fit_scores(self.runs, self.surface(law), column, chance)
+
     def frontier(self, law: str | None = None, limits: Limits | None = None) -> Frontier:
         """The lowest loss that each budget can buy. It is refused if the runs cannot tell."""
         if self.refusal:
@@ -147,8 +155,9 @@ class Fit:
             "warnings": list(self.warnings),
         }
 
-    def save(self, path: str | Path) -> None:
-        save_fits({self.group: self}, path)
+    def save(self, path: str | Path, scores: Sequence[str] = ()) -> None:
+        """Columns that are named like benchmark scores are kept, and so are those in `scores`."""
+        save_fits({self.group: self}, path, scores)
 
     def _repr_markdown_(self) -> str:
         return constants_markdown(self)
@@ -185,7 +194,7 @@ def is_saved_fit(path: str | Path) -> bool:
     return path.stat().st_size <= MAX_BYTES and f'"{FORMAT}"'.encode() in path.read_bytes()
 
 
-def save_fits(fits: Mapping[str, Fit], path: str | Path) -> None:
+def save_fits(fits: Mapping[str, Fit], path: str | Path, scores: Sequence[str] = ()) -> None:
     """Writes the fits. An earlier fit at `path` is replaced; any other file is not."""
     path = user_path(path)
     if path.exists() and not is_saved_fit(path):
@@ -201,7 +210,7 @@ def save_fits(fits: Mapping[str, Fit], path: str | Path) -> None:
         (only,) = fits.values()
         content["laws"] = {name: law.summary() for name, law in only.laws.items()}
         content["warnings"] = only.warnings
-    content["groups"] = [_fit_record(fit) for fit in fits.values()]
+    content["groups"] = [_fit_record(fit, scores) for fit in fits.values()]
     write_atomically(path, json.dumps(_plain(content), allow_nan=False) + "\n")
 
 
@@ -318,8 +327,10 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"x": None}
 
 
-def _fit_record(fit: Fit) -> dict[str, Any]:
+def _fit_record(fit: Fit, scores: Sequence[str]) -> dict[str, Any]:
     saved = _SAVED_COLUMNS.union(*(fitted.law.inputs for fitted in fit.laws.values()), [fit.x])
+    saved |= {column for column in fit.runs.columns if is_about_scores(str(column))}
+    saved |= {score_column(fit.runs, name) for name in scores}
     return vars(fit) | {
         "laws": [_law_record(law) for law in fit.laws.values()],
         "surfaces": {name: _surface_record(surface) for name, surface in fit.surfaces.items()},

@@ -103,6 +103,10 @@ def format_share(share: float) -> str:
     return "over 99%" if share > 0.99 else f"{share:.0%}"
 
 
+def format_score(score: float) -> str:
+    return f"{score:.1%}"
+
+
 def format_times(ratio: float) -> str:
     rounded = float(f"{ratio:.2g}")
     return f"{rounded:,.0f}×" if 10 <= rounded < 1e7 else f"{format_quantity(rounded)}×"

@@ -78,7 +78,8 @@ def save_figure(
 
 
 def _section(source: Source, fit: Fit, request: Request, law: str | None, alone: bool) -> Section:
-    scene = Scene(fit, law)
+    scores = fit.scores(request.score, request.chance, law) if request.score else None
+    scene = Scene(fit, law, scores=scores)
     if (folder := sweep_folder(source)) and (outcomes := outcomes_in(folder)):
         fair = [each for each in outcomes if each.loss_name == fit.loss_name and not each.mismatch]
         scene = replace(scene, frozen=pd.DataFrame(map(asdict, fair), columns=scene.frozen.columns))

@@ -8,7 +8,7 @@ from scaling_base.errors import UserError, errors_in
 from scaling_base.quantities import parse_quantity
 
 _WHOLE = ("gpus", "vocab", "context", "kv_heads")
-_NOT_AMOUNTS = ("gpu", "trust_code")
+_NOT_AMOUNTS = ("gpu", "trust_code", "score", "chance", "target_score")
 _LARGEST = 1e40
 
 
@@ -38,6 +38,11 @@ class Request:
     """Key-value heads, for grouped-query attention."""
     trust_code: bool = False
     """Lets a sweep's own model class be imported, to count the shape with it."""
+    score: str | None = None
+    """A column of benchmark scores, to forecast for the answer."""
+    chance: float | str | None = None
+    target_score: float | str | None = None
+    """A target for `score`, in place of a budget."""
 
     def __post_init__(self) -> None:
         for item in fields(self):
@@ -45,15 +50,17 @@ class Request:
                 object.__setattr__(self, item.name, _amount(item.name, value))
         if len(self.budgets) > 1:
             raise UserError(f"{' and '.join(self.budgets)} each set the budget; keep one")
+        for name in ("chance", "target_score"):
+            if vars(self)[name] is not None and not self.score:
+                raise UserError(f"{_flag(name)} needs --score, the column of scores to forecast")
         if self.money and not self.price:
             raise UserError("--money needs --price, the price of one GPU-hour")
 
     @property
     def budgets(self) -> list[str]:
         """The flags that set one."""
-        given = [
-            _flag(name) for name in ("flops", "gpu_hours", "money", "loss") if vars(self)[name]
-        ]
+        names = ("flops", "gpu_hours", "money", "loss", "target_score")
+        given = [_flag(name) for name in names if vars(self)[name] is not None]
         return [*given, "--gpus with --days"] if self.gpus and self.days else given
 
     @property

@@ -39,8 +39,8 @@ def fit_groups(
 def predict(source: Source, params: Any = None, tokens: Any = None, **choices: Any) -> pd.DataFrame:
     """The columns of `scaling_laws.Fit.predict`, for each point in its order.
 
-    `choices` are `at` (a table of points), `unique_tokens`, `law`, `prior`, and the fields of
-    `TableOptions`.
+    `choices` are `at` (a table of points), `unique_tokens`, `law`, `prior`, `score`, `chance`, and
+    the fields of `TableOptions`.
     """
     options = with_choices(choices.pop("options", None) or TableOptions(), choices)
     source = _sweep_table(source, options) or source

@@ -27,6 +27,10 @@ def fit(
     prior: Prior = None,
     draws: Annotated[int, typer.Option(min=20, max=10_000, help="Bootstrap refits.")] = 400,
     out: Annotated[Path | None, typer.Option(metavar="FIT.json", help="Save the fit.")] = None,
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Keep these scores in the saved fit. Repeatable."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit scaling laws, test them on the largest runs, and say what looks wrong."""
@@ -46,7 +50,7 @@ def fit(
         if law:
             summary["laws"] = {name: summary["laws"][name] for name in asked}
     if out:
-        save_fits(fits, out)
+        save_fits(fits, out, score or ())
         note(f"saved {out}")
     if not as_json:
         typer.echo("\n\n\n".join("\n\n".join(_sections(one)) for one in summaries.values()))

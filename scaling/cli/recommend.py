@@ -37,7 +37,7 @@ def recommend(
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say what to train with a budget, or the cheapest way to a loss."""
+    """Say what to train with a budget, or the cheapest way to a loss or a score."""
     from scaling.advise.recommend import adviser
 
     answer = adviser.recommend(

@@ -2,6 +2,7 @@
 
 from scaling.advise.request import Request
 from scaling.cli.flags import as_flags
+from scaling.cli.source_options import CHANCE, SCORE
 
 with_request = as_flags(
     "request",
@@ -13,7 +14,9 @@ with_request = as_flags(
             "money": ("AMOUNT", "Money, with --price and --gpu."),
             "days": ("DAYS", "Days, with --gpus and --gpu; or a deadline for another budget."),
             "loss": ("L", "A target loss, to reach as cheaply as possible."),
+            "target_score": ("S", "A target for --score, such as 0.7 or 70%, likewise."),
         },
+        "Benchmark": {"score": SCORE, "chance": CHANCE},
         "Limits": {
             "inference_tokens": ("T", "Tokens to serve over the model's life."),
             "unique_tokens": ("U", "Tokens available; any beyond are repeats."),

@@ -33,6 +33,8 @@ Prior = Annotated[
         " language-model sweeps (the default), nothing, or that they are like an earlier sweep.",
     ),
 ]
+SCORE = ("COLUMN", "Also forecast this benchmark score, such as acc_hellaswag.")
+CHANCE = ("P", "What guessing scores, such as 0.25. From the table or the name, unless set.")
 
 # For each field of TableOptions: what its value is called, and its help.
 _OPTIONS = {

@@ -34,7 +34,14 @@ from scaling_laws.report.plots.catalogue import (
     plots_for,
 )
 from scaling_laws.report.plots.scene import Scene
-from scaling_laws.wording import MARK, Statement, format_flops, format_loss, format_times
+from scaling_laws.wording import (
+    MARK,
+    Statement,
+    format_flops,
+    format_loss,
+    format_score,
+    format_times,
+)
 
 MOST_ROWS = 200
 
@@ -69,7 +76,11 @@ class Report:
             lstrip_blocks=True,
         )
         pages.filters.update(
-            amount=format_quantity, flops=format_flops, loss=format_loss, times=format_times
+            amount=format_quantity,
+            flops=format_flops,
+            loss=format_loss,
+            score=format_score,
+            times=format_times,
         )
         return pages.get_template("report.html").render(
             mark=MARK,

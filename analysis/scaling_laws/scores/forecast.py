@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from scaling_base.errors import UserError
 from scaling_base.layout import counted, some
@@ -48,13 +50,14 @@ class ScoreForecast:
             loss, draws = self.surface.loss(**inputs), self.surface.draws(**inputs)
             found[rows] = np.transpose(self.link.predict(loss, draws))
         return pd.DataFrame(found, points.index, COLUMNS).assign(
-            score_predictable=self.link.rises, score_note=" ".join(self.notes)
+            score_predictable=self.link.rises,
+            score_note=" ".join(self.notes),
+            score_assumption=self.assumption,
         )
 
-    def at(self, params: float, tokens: float, unique_tokens: float | None) -> dict[str, float]:
+    def at(self, params: float, tokens: float, unique_tokens: float | None) -> dict[Any, Any]:
         point = {"params": params, "tokens": tokens, "unique_tokens": unique_tokens}
-        row = self.predict(pd.DataFrame([point])).iloc[0]
-        return {name: float(row[name]) for name in COLUMNS}
+        return self.predict(pd.DataFrame([point])).to_dict("records")[0]
 
     @property
     def notes(self) -> list[str]:
@@ -148,7 +151,13 @@ def fit_scores(
     return ScoreForecast(column, scored, link, surface, assumption, (stray,) if len(names) else ())
 
 
-def _strays(scores: Array) -> Array:
+def describe_score(row: dict[Any, Any]) -> str:
+    """A row of `ScoreForecast.predict` in words."""
+    score, low, high = (format_score(row[name]) for name in COLUMNS)
+    return f"{score if row['score_predictable'] else 'unpredictable'} (90%: {low} to {high})"
+
+
+def _strays(scores: Array) -> NDArray[np.bool_]:
     """Given from the worst loss to the best, which scores lie far outside all their neighbours'.
 
     A failed evaluation does. The best run may lie far above, and the worst far below.
@@ -164,10 +173,9 @@ def _strays(scores: Array) -> Array:
 def _require_a_score(column: str, losses: Array, scores: Array) -> None:
     if np.ptp(losses) == 0:
         raise UserError(f"the runs with a score in {column} all have one loss; score others too")
-    if np.ptp(scores) == 0:
-        return
-    agreement = pd.Series(losses).rank().corr(pd.Series(scores).rank())
-    if agreement > max(0.8, min(2.5 / np.sqrt(len(scores)), 0.99)) and len(scores) > FEWEST_SCORES:
+    # A task at chance may drift down a little, as models stop favouring one answer.
+    fall = np.polyfit(losses, scores, 1)[0] * np.ptp(losses)
+    if fall > _STRAY and pd.Series(losses).rank().corr(pd.Series(scores).rank()) > 0.85:
         raise UserError(
             f"{column} falls as the runs get better, and a score must rise. For an error rate, give"
             " 1 less it; for a loss, use --loss-column"

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from scaling_laws.arrays import Array, interval_of
 
@@ -161,7 +161,7 @@ def _draw_sigmoids(
     precisions: Array,
     prior: LinkPrior,
     rng: np.random.Generator,
-) -> tuple[Array, tuple[Array, Array, Array]]:
+) -> tuple[NDArray[np.intp], tuple[Array, Array, Array]]:
     """For each draw: which of the `precisions` it has, and its midpoint, log slope and height."""
     heights = room * _CEILINGS
     fixed = (np.linalg.slogdet(precisions)[1] - precisions @ gains @ gains)[:, None, None] / 2
@@ -196,7 +196,7 @@ def _narrowed(axis: Array, mass: Array) -> Array:
     return np.linspace(ends[0], ends[1], len(axis))
 
 
-def _thinned(order: Array) -> Array:
+def _thinned(order: NDArray[np.intp]) -> NDArray[np.intp]:
     """Of very many runs, the best and an even sample of the rest."""
     if len(order) <= _MOST_RUNS:
         return order

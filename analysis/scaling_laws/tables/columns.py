@@ -157,6 +157,8 @@ def loss_candidates(columns: Sequence[str]) -> list[str]:
         and words[column].isdisjoint({"std", "stderr", "scale", "weight", "type", "fn", "coef"})
         and not re.search(r"z_?loss|aux_loss|._l$", plain(column))
     ]
+    # The loss of a benchmark's right answers is fitted only if asked for, or if it is alone.
+    losses = [column for column in losses if not plain(column).startswith("task_loss")] or losses
     exact = [column for column in losses if plain(column) == "loss"]
     # Beside a validation loss, a bare `loss` is usually the training loss.
     if exact and not any(map(is_held_out, losses)):

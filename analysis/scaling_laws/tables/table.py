@@ -289,7 +289,7 @@ def _loss_column(cells: pd.DataFrame, options: TableOptions, notes: list[str]) -
             + "\n  ".join(found)
         )
     rest = [column for column in columns if column != found[0] and "loss" in column.lower()]
-    if rest:
+    if rest := [column for column in rest if not names.plain(column).startswith("task_loss")]:
         notes.append(
             f"Column {found[0]} is fitted; --loss-column chooses another: {_listed(rest)}."
         )

@@ -22,6 +22,7 @@ from scaling_laws.decision import Decision, cost_sentence, decide, decide_each
 from scaling_laws.optimum.elementwise import first_root
 from scaling_laws.optimum.frontier import FORWARD_SHARE, MOST_FLOPS, Frontier, Limits
 from scaling_laws.result import Fit
+from scaling_laws.scores.columns import parse_score
 from scaling_laws.tables.options import TableOptions
 
 _SHRINK = 0.93
@@ -35,6 +36,7 @@ _RECOMPUTING_BINDS = (
     "A larger model would fit in memory only by recomputing its activations, which costs more time"
     " than it gains."
 )
+_EVEN_ODDS = "This run is as likely to miss the target score as to reach it."
 
 
 class Adviser:
@@ -61,6 +63,12 @@ class Adviser:
             request.max_params or math.inf,
             budget_serves=not (request.is_allocation and request.inference_tokens),
         )
+        self.scores = fit.scores(request.score, request.chance, law) if request.score else None
+        self.target_score = None
+        if self.scores and request.target_score is not None:
+            self.target_score = parse_score(request.target_score, "--target-score")
+            loss = self.scores.loss_for(self.target_score, self._frontier())
+            self.request = replace(request, loss=loss, target_score=None)
         self.ideal = self._decide(self._budget())
         """The answer if memory, start-up and the batch set no limit."""
         self.no_shape = self.shaper.unlike_the_runs(self._shape(self.ideal))
@@ -191,8 +199,22 @@ class Adviser:
             )
             said = tuple(of_shapes if each == of_runs else each for each in decision.assumptions)
             decision = replace(decision, assumptions=said)
+        if self.scores and self.target_score and decision.flops_range:
+            least, most = self.scores.flops_range(
+                self.target_score, self._frontier(decision.limits)
+            )
+            needed = min(least, decision.budget), max(most, decision.budget)
+            decision = replace(decision, flops_range=needed)
+            notes = [*notes, _EVEN_ODDS]
         return Recommendation(
-            decision, run, self.request, self.blueprint, self.fit, self.no_shape, tuple(notes)
+            decision,
+            run,
+            self.request,
+            self.blueprint,
+            self.fit,
+            self.no_shape,
+            tuple(notes),
+            self.scores,
         )
 
 
@@ -212,7 +234,8 @@ def recommend(
     request = sources.with_choices(request or Request(), choices)
     if not request.budgets:
         raise UserError(
-            "give a budget (--flops, --gpu-hours, --money, or --gpus with --days) or a --loss"
+            "give a budget (--flops, --gpu-hours, --money, or --gpus with --days) or a --loss;"
+            " or with --score, a --target-score"
         )
     fit = sources.fit(source, options, **choices)
     return Adviser(source, fit, request, law, user_path(data) if data else None).answer()

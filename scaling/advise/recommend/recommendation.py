@@ -23,6 +23,7 @@ from scaling_base.quantities import format_quantity as amount
 from scaling_laws.decision import Decision
 from scaling_laws.design.gaussian_process import HARMLESS_EPOCHS
 from scaling_laws.result import Fit
+from scaling_laws.scores.forecast import ScoreForecast, describe_score
 from scaling_laws.wording import Stated, Statement, format_loss
 
 _SHAPE = {"family", "width", "depth", "encoder_depth", "heads", "kv_heads", "ff_width"}
@@ -39,6 +40,7 @@ class Recommendation(Stated):
     fit: Fit
     no_shape: str | None = None
     notes: tuple[str, ...] = ()
+    scores: ScoreForecast | None = None
 
     @property
     def booking(self) -> Quote | None:
@@ -60,6 +62,12 @@ class Recommendation(Stated):
         row = surface.predict(run.size, run.tokens, self.unique_tokens).iloc[0]
         return {name: float(row[name]) for name in ("loss", "low", "high")}
 
+    @cached_property
+    def score(self) -> dict[str, Any]:
+        """The columns of `ScoreForecast.predict` for the decision, if a score was asked for."""
+        best = self.decision
+        return self._score_at(best.params, best.tokens, best.limits.unique_tokens)
+
     def summary(self) -> dict[str, Any]:
         statement, shape = self.statement(), None
         if run := self.run:
@@ -70,9 +78,11 @@ class Recommendation(Stated):
                 "tokens": run.tokens,
                 "flops": run.flops,
                 **self.forecast,
+                **self._score_at(run.size, run.tokens, self.unique_tokens),
                 **run.quote.summary(),
             }
         return self.decision.summary() | {
+            **self.score,
             "shape": shape,
             "notes": statement.notes,
             "assumptions": statement.assumptions,
@@ -81,8 +91,17 @@ class Recommendation(Stated):
 
     def statement(self) -> Statement:
         said = self.decision.statement()
+        if self.scores:
+            fact = self.scores.column, describe_score(self.score)
+            said = replace(
+                said,
+                facts=[*said.facts[:3], fact, *said.facts[3:]],
+                notes=[*self.scores.notes, *said.notes],
+                assumptions=[*said.assumptions, self.scores.assumption],
+            )
         if not (run := self.run):
-            return replace(said, notes=[*said.notes, f"No shape is given: {self.no_shape}."])
+            no_shape = f"No shape is given: {self.no_shape}."
+            return replace(said, notes=[*said.notes, *self.notes, no_shape])
         return replace(
             said,
             facts=[*said.facts, *self._facts(run)],
@@ -124,6 +143,9 @@ class Recommendation(Stated):
         if not self.run:
             raise UserError(f"there is no shape to hand over: {self.no_shape}")
         return self.run
+
+    def _score_at(self, params: float, tokens: float, unique: float | None) -> dict[str, Any]:
+        return self.scores.at(params, tokens, unique) if self.scores else {}
 
     def _facts(self, run: BuiltRun) -> Iterator[tuple[str, str]]:
         model, train = run.model, run.train

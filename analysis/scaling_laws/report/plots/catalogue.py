@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib.style
 
 from scaling_base.errors import UserError, suggest
-from scaling_laws.report.plots import answer, comparison, evidence
+from scaling_laws.report.plots import answer, comparison, evidence, scores
 from scaling_laws.report.plots.canvas import INCHES, STYLE, Canvas
 from scaling_laws.report.plots.scene import Scene
 from scaling_laws.wording import MARK
@@ -48,6 +48,18 @@ PLOTS = {
         "Well-known models are marked for scale; they were trained on other data.",
         answer.optimal_size,
         _allocates,
+    ),
+    "score-compute": Plot(
+        "What compute scores",
+        "The score of the compute-optimal run for each budget.",
+        scores.by_compute,
+        lambda scene: scene.scores and _allocates(scene),
+    ),
+    "score-loss": Plot(
+        "Score against loss",
+        "Beyond the best run, the band widens with every curve that still fits the runs.",
+        scores.by_loss,
+        lambda scene: scene.scores,
     ),
     "forecast": Plot(
         "The runs and the law",
@@ -112,6 +124,7 @@ def plots_for(scene: Scene) -> dict[str, Plot]:
     if not scene.in_other_columns:
         return {name: plot for name, plot in PLOTS.items() if plot.applies(scene)}
     inputs = scene.surface.inputs
+    shown = {"backtest": scene.fit.x and len(scene.fit.backtest), "score-loss": scene.scores}
     held = " Its other inputs are those of the best run." if len(inputs) > 1 else ""
     return {
         f"input-{number}": Plot(
@@ -120,7 +133,7 @@ def plots_for(scene: Scene) -> dict[str, Plot]:
             partial(answer.along, name),
         )
         for number, name in enumerate(inputs, 1)
-    } | ({"backtest": PLOTS["backtest"]} if scene.fit.x and len(scene.fit.backtest) else {})
+    } | {name: PLOTS[name] for name, applies in shown.items() if applies}
 
 
 def find_plot(name: str, scene: Scene) -> Plot:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scaling_laws.decision import Decision
 from scaling_laws.forecast.surface import Surface
 from scaling_laws.result import Fit
+from scaling_laws.scores.forecast import ScoreForecast
 from scaling_laws.tables.selection import HELD_OUT
 from scaling_laws.wording import loss_label, params_label
 
@@ -26,6 +27,7 @@ class Scene:
     chosen: int = 0
     frozen: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["run", *_FORECAST]))
     """Forecasts that were made before their runs trained."""
+    scores: ScoreForecast | None = None
 
     @property
     def surface(self) -> Surface:
