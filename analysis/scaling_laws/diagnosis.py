@@ -63,13 +63,18 @@ def _checkpoints(fit: Fit) -> Iterator[str]:
     if "final" in runs:
         if not runs["final"].any():
             yield f"Every row is a mid-run checkpoint (final is false). {harm}."
-    elif selection.earlier_in_run(runs).any() or (
-        "step" in runs and runs["params"].std() < 0.01 * runs["params"].mean()
-    ):
+    elif selection.earlier_in_run(runs).any() or ("step" in runs and _look_logged(runs)):
         yield (
             f"Some rows look like mid-run checkpoints: one model at several token counts. {harm}."
             " If they are, add a column final that is true for finished runs."
         )
+
+
+def _look_logged(runs: pd.DataFrame) -> bool:
+    """Whether the rows have one size, or come at the even steps at which trainers log."""
+    gaps = runs["step"].groupby(runs["params"]).diff()
+    even = (gaps > 0) & (gaps == gaps.groupby(runs["params"]).shift())
+    return bool(runs["params"].std() < 0.01 * runs["params"].mean() or even.mean() > 0.5)
 
 
 def _repeats(fit: Fit) -> Iterator[str]:

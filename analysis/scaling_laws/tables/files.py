@@ -182,12 +182,13 @@ def _under_header(rows: Iterator[Row], options: TableOptions) -> pd.DataFrame:
         if not body and _holds_units(row):
             header = [_with_unit(*pair) for pair in zip_longest(header, row, fillvalue="")]
             continue
-        if any(str(cell).strip() for cell in row[len(header) :]):
+        if len(row) > len(header) and any(str(cell).strip() for cell in row[len(header) :]):
             raise UserError(
                 f"row {number} has {len(row)} cells under a header of {len(header)};"
                 " put quotes around values that hold the separator"
             )
-        body[number] = row[: len(header)] + [""] * (len(header) - len(row))
+        row[len(header) :] = [""] * (len(header) - len(row))
+        body[number] = row
         limit_cells(len(body), len(header))
     return pd.DataFrame(list(body.values()), list(body), header, dtype=object)
 

@@ -54,7 +54,9 @@ def table_mark(loss: pd.Series) -> str:
     """No loss is in the thousands, so a comma in one tells how the whole table is written."""
     if pd.api.types.is_numeric_dtype(loss):
         return "."
-    commas = (re.fullmatch(r"\d*,\d+(e[+-]?\d+)?", cell, re.I) for cell in texts(loss))
+    commas = (
+        re.fullmatch(r"\d*,\d+(e[+-]?\d+)?", cell, re.I) for cell in texts(loss) if "," in cell
+    )
     return "," if any(commas) else "."
 
 

@@ -83,7 +83,8 @@ def join_logs(rows: pd.DataFrame, x: str | None) -> tuple[pd.DataFrame, bool]:
     scored, step = rows["loss"].notna(), rows["step"]
     split = scored & rows[progress].isna().all(axis=1)
     if rows["run"].is_unique:
-        if not split[scored].mean() >= 0.5:
+        paired = (step.diff() == 0) & (scored != scored.shift())
+        if not max(split.sum(), paired.sum()) >= scored.sum() / 2 > 0:
             return rows, False
         # The logs of nameless runs stand one after another.
         rows = rows.assign(run=rows["run"].groupby((step.diff() < 0).cumsum()).transform("first"))
@@ -91,41 +92,51 @@ def join_logs(rows: pd.DataFrame, x: str | None) -> tuple[pd.DataFrame, bool]:
     keys = [name for name in ("seed", *SIZES) if name in rows]
     rows[keys] = rows[keys].groupby(rows["run"]).ffill().groupby(rows["run"]).bfill()
     run = rows.groupby(["run", *keys], dropna=False).ngroup()
-    points = step.groupby(run).transform("nunique")
-    is_log = (points > 1) | split.groupby(run).transform("any")
-    before = rows.loc[scored, progress[0]]
-    for name in rows.select_dtypes("number").columns.difference(["loss", "step", *progress]):
-        rows[name] = rows[name].fillna(rows[name].groupby(run).transform("max").where(is_log))
-    if "lr" in rows:
-        # The logged rate rises and decays; the run's setting is its peak.
-        trials = pd.concat([run, step], axis=1)[scored].duplicated().groupby(run).any()
-        decays = is_log & ~run.isin(trials.index[trials])
-        rows["lr"] = rows["lr"].mask(decays, rows["lr"].groupby(run).transform("max"))
-    batch = [name for name in ("batch_tokens", "batch_size") if name in rows]
-    one_batch = rows[batch].groupby(run).transform("nunique").le(1).all(axis=1)
-    axis = step
+    is_log = (step.groupby(run).transform("nunique") > 1) | split.groupby(run).transform("any")
+    logs = _with_progress(_with_settings(rows[is_log], run, progress), run, progress)
+    filled = not logs.loc[scored, progress[0]].equals(rows.loc[scored & is_log, progress[0]])
+    rows.loc[is_log, :] = logs
+    end = step.groupby(run).transform("max")
+    lacks_final = ~(step.where(scored).groupby(run).transform("max") >= NEAR_THE_END * end)
+    is_last = (step == end) & ~pd.concat([run, step], axis=1).duplicated(keep="last")
+    return rows[scored | ~is_log | (lacks_final & is_last)], filled
+
+
+def _with_settings(logs: pd.DataFrame, run: pd.Series, progress: list[str]) -> pd.DataFrame:
+    """A run's settings in all of its rows. A logged rate rises and decays, so its peak is taken."""
+    settings = logs.select_dtypes("number").drop(columns=["loss", "step", *progress])
+    peaks = settings.groupby(run).transform("max")
+    settings = settings.fillna(peaks)
+    if "lr" in settings:
+        # Two losses at one step are those of trials that share a name.
+        scores = logs["loss"].groupby([run, logs["step"]]).transform("count")
+        trials = scores.groupby(run).transform("max") > 1
+        settings["lr"] = settings["lr"].where(trials, peaks["lr"])
+    return logs.assign(**{name: settings[name] for name in settings.columns})
+
+
+def _with_progress(logs: pd.DataFrame, run: pd.Series, progress: list[str]) -> pd.DataFrame:
+    """Tokens in every row, by step; and then FLOPs and `--x`, by tokens."""
+    logs, run, axis = logs.copy(), run[logs.index], logs["step"]
+    batches = logs.filter(["batch_tokens", "batch_size"]).groupby(run).transform("nunique")
+    advances = (axis.groupby(run).transform("nunique") > 2) & batches.le(1).all(axis=1)
     for name in progress:
-        values = rows[name].where((rows[name] > 0) | (axis == 0))
+        values = logs[name].where((logs[name] > 0) | (axis == 0))
         constant = values.groupby(run).transform("nunique") == 1
         if name in ("tokens", "flops"):
             # An amount that stands still while the run advances is that of its end.
             last = axis.where(values.notna()).groupby(run).transform("max")
-            values = values.mask(constant & (points > 2) & one_batch & (axis < last))
-            blank = (is_log & values.isna() & scored).groupby(run).transform("any")
+            values = values.mask(constant & advances & (axis < last))
         else:
             values = values.fillna(values.groupby(run).transform("max").where(constant))
-            blank = (is_log & values.isna()).groupby(run).transform("any")
-        filled = values.to_numpy(copy=True)
-        for places in run[blank].groupby(run[blank]).groups.values():
-            filled[places] = _along(axis.to_numpy()[places], filled[places])
-        rows[name] = pd.Series(filled, rows.index).fillna(rows[name])
-        if name == "tokens" and rows.loc[scored, name].gt(0).any():
-            axis = rows[name].where(rows[name].groupby(run).transform("max") > 0, step)
-    end = step.groupby(run).transform("max")
-    lacks_final = ~(step.where(scored).groupby(run).transform("max") >= NEAR_THE_END * end)
-    is_last = (step == end) & ~pd.concat([run, step], axis=1).duplicated(keep="last")
-    kept = scored | ~is_log | (lacks_final & is_last)
-    return rows[kept], not before.equals(rows.loc[scored, progress[0]])
+        at, filled = axis.to_numpy(), values.to_numpy(copy=True)
+        for places in run.groupby(run).indices.values():
+            if np.isnan(filled[places]).any():
+                filled[places] = _along(at[places], filled[places])
+        logs[name] = pd.Series(filled, logs.index).fillna(logs[name])
+        if name == "tokens":
+            axis = logs[name].where(logs[name].groupby(run).transform("max") > 0, axis)
+    return logs
 
 
 def _along(axis: Array, values: Array) -> Array:

@@ -132,7 +132,8 @@ def _standardise(cells: pd.DataFrame, options: TableOptions) -> Table:
     unnamed = [f"row {line}" for line in cells.index]
     rows["run"] = [name or row for name, row in zip(rows.get("run", unnamed), unnamed, strict=True)]
     rows["loss"], cells = loss, cells.reset_index(drop=True)
-    if "final" not in loss_column.lower():
+    # Where most rows have a `final_loss`, each is a run of its own, whatever its name.
+    if "final" not in loss_column.lower() or np.isnan(loss).mean() > 0.5:
         rows, filled = join_logs(rows, x)
         cells = cells.loc[rows.index]
         if filled:

@@ -85,6 +85,14 @@ def test_a_loss_in_a_row_of_its_own_gets_its_runs_amounts(layout):
     assert result.laws["chinchilla"].constants == pytest.approx(HOFFMANN, rel=1e-5)
 
 
+def test_nameless_checkpoints_are_not_fitted_in_silence():
+    logs = RUNS.drop(columns="run").merge(pd.DataFrame({"step": range(100, 1001, 100)}), "cross")
+    logs = logs.assign(tokens=logs.tokens * logs.step / 1000)
+    assert any("look like mid-run" in text for text in fit(logs, draws=0).warnings)
+    with_training_rows = pd.concat([logs.assign(loss=np.nan), logs]).sort_index(kind="stable")
+    assert len(fit(with_training_rows, draws=0).runs) == 25
+
+
 @pytest.mark.parametrize("last", [np.nan, np.inf])
 def test_a_run_without_a_final_loss_is_named_and_its_checkpoint_is_not_fitted(last):
     rows = pd.DataFrame(lightning_rows())
