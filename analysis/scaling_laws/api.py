@@ -283,6 +283,8 @@ def _curves(table: Table, rows: pd.DataFrame, cost: Cost) -> pd.DataFrame | None
             curves["flops"] = cost.flops(curves["params"], curves["tokens"])
     amounts = curves[_CURVE_COLUMNS[1:]].astype(float)
     usable = amounts.gt(0).all(axis=1) & amounts.lt(np.inf).all(axis=1)
+    if "validation_loss" in curves and curves["validation_loss"].notna().any():
+        amounts["validation_loss"] = curves["validation_loss"].astype(float)
     curves = amounts.assign(run=curves["run"]).loc[usable]
     return _smoothed(curves) if len(curves) else None
 
@@ -291,7 +293,7 @@ def _smoothed(curves: pd.DataFrame) -> pd.DataFrame:
     """Means over steps of 2% in tokens: a long curve becomes short, and loses its noise."""
     stretch = np.floor(np.log(curves["tokens"]) / 0.02).rename("stretch")
     means = curves.groupby(["params", "run", stretch]).mean()
-    return means.reset_index()[_CURVE_COLUMNS]
+    return means.reset_index().filter([*_CURVE_COLUMNS, "validation_loss"])
 
 
 def _with_surfaces(result: Fit, prior: str | Surface, draws: int) -> Fit:

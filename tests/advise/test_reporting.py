@@ -68,7 +68,8 @@ def full():
     runs.loc[26] = ["lost " + HOSTILE, 1e8, 1e9, np.nan, False]
     curves = pd.concat(runs[:25].assign(tokens=runs["tokens"] / part) for part in (16, 8, 4, 2, 1))
     curves["loss"] = 1.03 * law(curves["params"], curves["tokens"])
-    fitted = fit(runs, curves=curves[["run", "tokens", "loss"]], draws=40)
+    curves["validation_loss"] = 1.01 * curves["loss"]
+    fitted = fit(runs, curves=curves[["run", "tokens", "loss", "validation_loss"]], draws=40)
     return report(fitted, title=HOSTILE, flops=4e21)
 
 

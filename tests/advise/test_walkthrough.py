@@ -18,6 +18,17 @@ def test_the_walkthrough_runs_as_written(cli, tmp_path):
     assert (tmp_path / "figures" / "forecast.pdf").is_file()
 
 
+def test_the_large_run_prints_the_lines_that_the_manual_shows(cli, tmp_path):
+    page = (DOCS / "large-run.md").read_text()
+    (tmp_path / "slurm").symlink_to(DOCS.with_name("slurm"))
+    (tmp_path / "prepare.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    steps = re.findall(r"```console\n\$ scaling (.*?)\n(.+?)```", page, re.DOTALL)
+    for command, shown in steps:
+        printed = cli(*shlex.split(command), cwd=tmp_path).stdout
+        assert all(part in printed for part in shown.split("...\n")), printed
+    assert len(steps) == 3 and (tmp_path / "big" / "config.json").is_file()
+
+
 def test_the_worked_example_prints_what_the_manual_shows(cli):
     shown = re.search(
         r"```console\n\$ scaling (.*?)\n(.*?)```", (DOCS / "decisions.md").read_text(), re.DOTALL

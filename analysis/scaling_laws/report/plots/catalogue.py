@@ -73,6 +73,12 @@ PLOTS = {
         evidence.curves,
         lambda scene: scene.fit.curves is not None,
     ),
+    "validation-curves": Plot(
+        "Validation loss during training",
+        "On a fixed sample of the validation set. A dot ends each run, after its cooldown.",
+        evidence.validation_curves,
+        lambda scene: scene.fit.curves is not None and "validation_loss" in scene.fit.curves,
+    ),
     "loss-params": Plot(
         "Loss against size, L(N)",
         "Kaplan's power law, through the best run of each size.",

@@ -35,6 +35,17 @@ def curves(canvas: Canvas, scene: Scene) -> None:
     axes.plot(budgets, np.minimum.accumulate(lowest), "--", color=INK, label="Envelope", lw=1.2)
 
 
+def validation_curves(canvas: Canvas, scene: Scene) -> None:
+    assert scene.fit.curves is not None
+    axes, points = canvas.between("tokens", "loss"), scene.fit.curves.dropna()
+    canvas.shades("params", points["params"])
+    each = list(points.groupby(["params", "run"]))
+    for (size, run), curve in each[:: math.ceil(len(each) / _MOST_CURVES)]:
+        style = {"color": canvas.shades("params", [size])[0], "linewidth": 1, "markevery": [-1]}
+        (line,) = axes.plot(curve["tokens"], curve["validation_loss"], marker="o", ms=3, **style)
+        canvas.hover(line, str(run)[:200])
+
+
 def power_law(quantity: str, canvas: Canvas, scene: Scene) -> None:
     axes, runs = canvas.between(quantity, "loss"), scene.fit.runs
     canvas.runs(runs, quantity, "loss", shade="tokens" if quantity == "params" else "params")
