@@ -3,7 +3,6 @@
 import os
 import random
 import shutil
-import time
 from contextlib import suppress
 
 import psutil
@@ -75,16 +74,15 @@ def test_transformers_trainer_branches_exactly_through_a_storm_of_kills(
                     return family
         return None
 
-    def reported():
-        return sum(path.stat().st_size for path in out.glob("trunks/*/reports/*"))
+    def steps():
+        return sum(path.read_text().count("\n") for path in out.glob("trunks/*/reports/*"))
 
     chance = random.Random(0)
     for kill in range(KILLS):
         if kill % 2:  # The others come while it starts.
-            before = reported()
-            watch.until(lambda: watch.hurry(out) or reported() > before)  # noqa: B023
+            due = steps() + chance.randint(5, 50)
+            watch.until(lambda: watch.hurry(out) or steps() > due)  # noqa: B023
         family = watch.until(lineage)
-        time.sleep(chance.uniform(0, 0.6))
         with suppress(psutil.NoSuchProcess):
             family[0 if kill % 12 == 3 else chance.randint(1, 3)].kill()
         watch.until(lambda: not family[1].is_running() or family[1].status() == "zombie")  # noqa: B023
