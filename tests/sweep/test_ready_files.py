@@ -45,7 +45,7 @@ def sweeps(tmp_path_factory, corpus):
 @pytest.mark.parametrize("name", FILES)
 def test_every_file_plans_and_costs_what_it_says(sweeps, name):
     text = (sweeps / name).read_text()
-    if name.startswith("family-"):  # The tests' token sets are smaller than the real ones.
+    if "../runs/" in text:  # The tests' token sets are smaller than the real ones.
         text = re.sub(r"(?m)^data: (.*)", r"data: {path: \1, max_epochs: 100}", text)
         (sweeps / name).write_text(text)
     estimate = plan(sweeps / name, ROOT / "slurm" / "h100.yaml")
