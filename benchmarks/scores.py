@@ -107,6 +107,17 @@ def outcomes(sets: list[Split], method: Method, scored: bool = True) -> pd.DataF
     return pd.concat(parts, ignore_index=True)
 
 
+def averaged(split: Split) -> Split:
+    """The mean of the scored tasks, as the one column of a table."""
+    tasks = split.tasks[split.tasks["scored"]]
+    runs, targets = (
+        each.assign(acc_mean=each["acc_" + tasks["task"]].mean(axis=1))
+        for each in (split.fit.runs, split.targets)
+    )
+    mean = pd.DataFrame({"task": ["mean"], "chance": tasks["chance"].mean(), "scored": True})
+    return Split(split.table, replace(split.fit, runs=runs), targets, mean)
+
+
 def figures(rows: pd.DataFrame) -> dict[str, float]:
     error = 100 * (rows["score"] - rows["truth"])
     found = {"cases": len(rows), "mean": error.abs().mean(), "median": error.abs().median()}
@@ -172,6 +183,8 @@ def main() -> None:
         "A plain sigmoid": outcomes(sets, plain_sigmoid),
         "Against compute": outcomes(sets, against_compute),
         "In hindsight": outcomes(sets, in_hindsight),
+        "The average as a column": outcomes(list(map(averaged, sets)), ours),
+        "The same, plain sigmoid": outcomes(list(map(averaged, sets)), plain_sigmoid),
         "From a hundredth": outcomes(list(splits(100))[1:], ours),
         "Tasks not scored": outcomes(sets, ours, scored=False),
     }

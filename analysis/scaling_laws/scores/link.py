@@ -80,7 +80,7 @@ class Link:
         """The score at each loss, and its 90% interval, given [draw, point] of that loss."""
         score = self.score(loss)
         low, high = interval_of((self.each(draws) + self.luck[:, None]).clip(self.chance, 1))
-        return score, np.minimum(low, score), np.maximum(high, score)
+        return score, np.minimum(low, score if self.rises else self.chance), np.maximum(high, score)
 
     def loss_for(self, score: float) -> float:
         """The highest loss that is forecast the score, which lies between chance and `highest`."""

@@ -113,7 +113,7 @@ class Canvas:
         axes, (width, height) = self.axes, self.figure.get_size_inches() * 72
         for axis, quantity in zip((axes.xaxis, axes.yaxis), self._quantities, strict=True):
             if quantity in self.labels:
-                _set_ticks(axis, quantity, *axis.get_view_interval())
+                _set_ticks(axis, quantity, *sorted(axis.get_view_interval()))
         handles, names = axes.get_legend_handles_labels()
         columns = _legend_columns(names, width)
         top = 10 + 14 * math.ceil(len(names) / columns)
