@@ -22,7 +22,7 @@ from scaling_laws.scores.forecast import fit_scores
 from scaling_laws.scores.link import PRIOR, LinkPrior, fit_link
 
 TASKS = Path(__file__).parents[2] / "shared" / "data" / "tasks"
-CHOICES = {"ceiling_power": (1.5, 3, 6), "misfit": (0.04, 0.08), "noise_growth": (0, 10, 20, 40)}
+CHOICES = {"ceiling_power": (1, 2, 4), "misfit": (0.04, 0.08), "noise_growth": (0, 10, 30)}
 
 
 class Split(NamedTuple):
@@ -185,6 +185,7 @@ def main() -> None:
         "In hindsight": outcomes(sets, in_hindsight),
         "The average as a column": outcomes(list(map(averaged, sets)), ours),
         "The same, plain sigmoid": outcomes(list(map(averaged, sets)), plain_sigmoid),
+        "Those that rise": outcomes(sets, ours).query("score_predictable"),
         "From a hundredth": outcomes(list(splits(100))[1:], ours),
         "Tasks not scored": outcomes(sets, ours, scored=False),
     }

@@ -24,7 +24,8 @@ _BENCHMARKS = {
 }
 _KNOWN_CHANCE = {name: chance for chance, names in _BENCHMARKS.items() for name in names.split()}
 _METRIC = re.compile(r"(^|_)(acc|accuracy|score|em|exact_match|f1|pass_(at_)?\d+)(_|$)")
-_NO_SCORE = re.compile(r"(^|_)(loss|bpb|ppl|perplexity|stderr|std|grad|steps)(_|$)")
+_LOSS = re.compile(r"(^|_)(loss|bpb|bits_per_byte|ppl|perplexity)(_|$)")
+_NO_SCORE = re.compile(r"(^|_)(stderr|std|grad|steps)(_|$)")
 # Models that favour one answer can score this far below chance.
 _MOST_BELOW_CHANCE = 0.15
 
@@ -33,12 +34,14 @@ def is_about_scores(column: str) -> bool:
     """Whether the name is that of a benchmark's score, or of its chance."""
     name = plain(column)
     named = _METRIC.search(name) or name.startswith("chance") or _known_chance(name) is not None
-    return bool(named) and not _NO_SCORE.search(name)
+    return bool(named) and not (_LOSS.search(name) or _NO_SCORE.search(name))
 
 
 def score_column(runs: pd.DataFrame, name: str) -> str:
     """The column that the user means, who may give only the task's name."""
     columns = list(map(str, runs.columns))
+    if _LOSS.search(plain(name)):
+        raise UserError(f"--score: {name} is a loss, and no score; fit it with --loss-column")
     if name in columns:
         return name
     for wanted in (plain(name), f"acc_{plain(name)}"):

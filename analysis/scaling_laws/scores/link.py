@@ -5,7 +5,6 @@ docs/scores.md has the equations and the measurements.
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,7 +23,7 @@ _LEAST_VISIBLE = 0.01
 class LinkPrior:
     """Progress is the log of the best run's loss over a run's own, so the runs lie below zero."""
 
-    ceiling_power: float = 3
+    ceiling_power: float = 2
     """The ceiling is a Beta(power, 1) share of the way from chance to 1."""
     misfit: float = 0.04
     """The random walk's step for a unit of progress. The runs may choose a third or thrice it."""
@@ -45,6 +44,8 @@ class Link:
     """Equally plausible curves of the score, at falling losses."""
 
     chance: float
+    best_loss: float
+    """The lowest among the runs."""
     losses: Array
     curves: Array
     """[draw, loss]"""
@@ -62,10 +63,6 @@ class Link:
         both = np.maximum.accumulate(median), np.minimum.accumulate(median[::-1])[::-1]
         return np.mean(both, axis=0).clip(self.chance, 1)
 
-    @property
-    def highest(self) -> float:
-        return float(self._median[-1])
-
     def score(self, loss: ArrayLike) -> Array:
         return np.interp(self._place(loss), np.arange(len(self.losses)), self._median)
 
@@ -80,10 +77,15 @@ class Link:
         """The score at each loss, and its 90% interval, given [draw, point] of that loss."""
         score = self.score(loss)
         low, high = interval_of((self.each(draws) + self.luck[:, None]).clip(self.chance, 1))
-        return score, np.minimum(low, score if self.rises else self.chance), np.maximum(high, score)
+        if not self.rises:
+            # The task may never rise, or may take off right after the best run at a usual pace.
+            pace = PRIOR.slope / 4
+            left = (1 - self.score(self.best_loss)) * (loss / self.best_loss) ** pace
+            low, high = np.full_like(low, self.chance), np.maximum(high, 1 - left)
+        return score, np.minimum(low, score), np.maximum(high, score)
 
     def loss_for(self, score: float) -> float:
-        """The highest loss that is forecast the score, which lies between chance and `highest`."""
+        """The loss at which the forecast reaches the score."""
         return float(np.exp(np.interp(score, self._median, np.log(self.losses))))
 
     def losses_for(self, score: float) -> Array:
@@ -96,7 +98,7 @@ class Link:
 
 
 def fit_link(losses: Array, scores: Array, chance: float, prior: LinkPrior = PRIOR) -> Link:
-    """The posterior, on a grid of the sigmoid's three constants and the two sizes of error."""
+    """The posterior, on a grid of the sigmoid's three constants and the size of its misfit."""
     chosen = _thinned(np.lexsort((scores, losses)))
     progress, gains = np.log(losses.min() / losses[chosen]), scores[chosen] - chance
     start = progress.min()
@@ -110,34 +112,29 @@ def fit_link(losses: Array, scores: Array, chance: float, prior: LinkPrior = PRI
         walked = np.minimum.outer(first, second).clip(start) - start
         return prior.floor_spread**2 + misfit**2 * walked
 
-    scatter = _scatter(progress[:_NEAREST_RUNS], gains[:_NEAREST_RUNS])
-    errors = np.array([*product([1 / 3, 1, 3], [1, 1.5, 2.5])]) * [prior.misfit, scatter]
-    growth = np.diag(1 + (prior.noise_growth * progress) ** 2)
-    precisions = np.linalg.inv(
-        [walk(progress, progress, misfit) + noise**2 * growth for misfit, noise in errors]
-    )
+    noise = _scatter(progress[:_NEAREST_RUNS], gains[:_NEAREST_RUNS])
+    own_noise = np.diag(noise**2 * (1 + (prior.noise_growth * progress) ** 2))
+    misfits = prior.misfit * np.array([1 / 3, 1, 3])
+    precisions = np.linalg.inv([walk(progress, progress, each) + own_noise for each in misfits])
     rng = np.random.default_rng(0)
     kinds, shapes = _draw_sigmoids(progress, gains, 1 - chance, precisions, prior, rng)
-    curves = _sigmoid(grid, *shapes)
-    residuals = gains - _sigmoid(progress, *shapes)
+    curves, residuals = chance + _sigmoid(grid, *shapes), gains - _sigmoid(progress, *shapes)
     # Draws come in opposite pairs, so that the misfit leaves the median where it was.
     normals = np.repeat(rng.normal(size=(2, DRAWS // 2)), 2, axis=1) * (-1) ** np.arange(DRAWS)
-    spread = np.zeros_like(curves)
-    for kind in np.unique(kinds):
-        between, own = walk(progress, grid, errors[kind, 0]), kinds == kind
+    for kind, misfit in enumerate(misfits):
+        between, own = walk(progress, grid, misfit), kinds == kind
         weights = precisions[kind] @ between
-        curves[own] += residuals[own] @ weights
-        variance = np.diag(walk(grid, grid, errors[kind, 0])) - (between * weights).sum(axis=0)
-        spread[own] = np.sqrt(variance.clip(0))
-    curves += chance + normals[0, :, None] * spread
-    noises = errors[kinds, 1]
-    visible = max(float(np.median(noises)), _LEAST_VISIBLE)
+        variance = np.diag(walk(grid, grid, misfit)) - (between * weights).sum(axis=0)
+        curves[own] += residuals[own] @ weights + np.outer(normals[0, own], variance.clip(0) ** 0.5)
+    visible = max(noise, _LEAST_VISIBLE)
     # The best run alone may have been lucky, so the rise has to show in the second best.
     worst, best = curves[:, np.searchsorted(grid, [start, progress[1]])].T
     # Runs that are past halfway to a perfect score need not rise any more.
     base = chance if np.median(worst) > (1 + chance) / 2 else np.maximum(worst, chance)
     rises = bool(np.quantile(best - base, 0.05) > visible)
-    return Link(chance, losses.min() / np.exp(grid), curves, noises * normals[1], visible, rises)
+    best_loss = float(losses.min())
+    luck = noise * normals[1]
+    return Link(chance, best_loss, best_loss / np.exp(grid), curves, luck, visible, rises)
 
 
 def _scatter(progress: Array, scores: Array) -> float:

@@ -100,6 +100,7 @@ def test_a_column_that_is_no_score_is_refused(done, change, words):
     ("asked", "words"),
     [
         ({"score": "acc_quizz"}, "did you mean acc_quiz"),
+        ({"score": "task_loss_quiz"}, "is a loss, and no score"),
         ({"chance": 0.25}, "--chance needs --score"),
         ({"score": "acc_quiz", "chance": "half"}, "--chance: half is not a score"),
         ({"score": "acc_mmlu", "chance": 0.5}, "far below a chance of 50.0%"),
@@ -113,7 +114,8 @@ def test_a_mistaken_question_is_refused(done, asked, words):
 def test_a_task_at_chance_is_unpredictable_and_names_a_run_that_would_tell(done):
     (row,) = predict(done, "70B", "2T", score="acc_mmlu").to_dict("records")
     assert not row["score_predictable"]
-    assert row["score_high"] > 0.4
+    assert row["score_low"] == 0.25
+    assert row["score_high"] > 0.45
     assert "have not clearly left chance, 25.0%. Score a run of about" in row["score_note"]
     with pytest.raises(UserError, match="acc_mmlu is unpredictable"):
         scaling.recommend(done, score="acc_mmlu", target_score=0.5)
