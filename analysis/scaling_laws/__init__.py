@@ -19,6 +19,7 @@ __all__, __getattr__ = lazily(
         "laws.papers": ["PUBLISHED"],
         "optimum.approaches": ["Approach"],
         "optimum.frontier": ["Allocation", "Frontier", "Limits"],
+        "progress.projection": ["Estimate", "Projection", "project"],
         "result": ["Fit", "load_fit", "published"],
         "scores.forecast": ["ScoreForecast"],
         "tables.options": ["TableOptions"],

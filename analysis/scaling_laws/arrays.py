@@ -36,3 +36,9 @@ def jumps(apart: Array, change: Array, bend: float) -> Array:
 def robust_spread(residuals: ArrayLike) -> float:
     """The standard deviation of normal residuals, unmoved by a minority of wild ones."""
     return float(1.4826 * np.median(np.abs(residuals)))
+
+
+def matern(distance: Array) -> Array:
+    """The Matérn 3/2 correlation, at distances in units of its length."""
+    scaled = 3**0.5 * distance
+    return (1 + scaled) * np.exp(-scaled)

@@ -1,9 +1,9 @@
-"""Holds a run's result against the forecast that was frozen before it trained."""
+"""Holds a run's result, or its curve so far, against the forecast for it."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from pydantic import BaseModel
 
@@ -12,12 +12,18 @@ from scaling.spec.record import Quantity
 from scaling.sweep.file import SweepFile
 from scaling.sweep.grid import expand_points
 from scaling.sweep.settings_file import read_settings, validate
-from scaling.sweep.store.folder import SweepFolder
+from scaling.sweep.store.folder import SweepFolder, is_sweep_folder
 from scaling.sweep.store.records import Json
-from scaling.sweep.store.tables import run_rows
+from scaling.sweep.store.tables import curves_table, run_rows, runs_table
 from scaling_base.errors import UserError, errors_in, unknown_version
 from scaling_base.files import user_path
 from scaling_base.quantities import format_quantity, parse_quantity
+from scaling_base.layout import counted, some
+from scaling_laws.progress.curve import Curve
+from scaling_laws.progress.projection import VALIDATION, Estimate, Projection, project, project_run
+from scaling_laws.progress.remaining import Run
+from scaling_laws.tables.options import TableOptions
+from scaling_laws.tables.table import Table, TableSource, read_table
 from scaling_laws.wording import Stated, Statement, format_loss
 
 SAME_RUN = 0.03
@@ -38,6 +44,10 @@ class Forecast(BaseModel):
     byte_measure: str | None = None
     version: int = FORECAST_VERSION
 
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.loss, self.low or self.loss, self.high or self.loss)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -54,8 +64,14 @@ class Outcome:
     """None without a result, without an interval, or with a `mismatch`."""
     mismatch: str | None
     """How the run differs from the one that was forecast."""
+    projection: Projection | None = None
+    """Of a run in progress."""
+    unprojected: str | None = None
+    """Why a run in progress has no projection."""
 
     def verdict(self) -> str:
+        if self.projection:
+            return self.projection.verdict
         if self.loss is None:
             return "diverged" if self.state == "diverged" else f"no result: {self.state}"
         if self.inside is None:
@@ -69,6 +85,11 @@ class Outcome:
 class Check(Stated):
     outcomes: tuple[Outcome, ...]
 
+    @property
+    def alarming(self) -> bool:
+        """Whether a run in progress is behind or has diverged. A finished run raises no alarm."""
+        return any(each.projection and each.projection.alarming for each in self.outcomes)
+
     def summary(self) -> list[dict[str, Any]]:
         return [asdict(outcome) | {"verdict": outcome.verdict()} for outcome in self.outcomes]
 
@@ -78,65 +99,235 @@ class Check(Stated):
         headline = f"{held} of {len(judged)} forecasts held; nine in ten should."
         if len(judged) < 2:
             headline = f"The forecast {'held' if held else 'missed'}."
-        rows = [
-            [
-                each.run,
-                format_loss(each.predicted),
-                f"{format_loss(each.low)} to {format_loss(each.high)}"
-                if each.low < each.high
-                else "",
-                format_loss(each.loss or math.nan),
-                "" if each.error is None else f"{each.error:+.2%}",
-                each.verdict(),
-            ]
-            for each in self.outcomes
-        ]
+        headlines = [headline] if judged else []
+        notes = [f"{each.run} {each.mismatch}." for each in self.outcomes if each.mismatch]
+        for each in self.outcomes:
+            if found := each.projection:
+                state = "has diverged" if found.verdict == "diverged" else f"is {found.verdict}"
+                headlines.append(f"{each.run} {state}, at {found.share:.0%} of its tokens.")
+                notes += [f"{each.run}: {note}" for note in found.notes]
+            elif each.unprojected:
+                notes.append(f"{each.run} cannot be projected: {each.unprojected}.")
+        header = ["Run", "Forecast", "90% interval", "Result", "Error", "Verdict"]
         return Statement(
-            headline if judged else "No forecast can be judged.",
-            tables=[[["Run", "Forecast", "90% interval", "Result", "Error", "Verdict"], *rows]],
-            notes=[f"{each.run} {each.mismatch}." for each in self.outcomes if each.mismatch],
+            "\n".join(headlines) or "No forecast can be judged.",
+            tables=[[header, *map(_cells, self.outcomes)]],
+            notes=notes,
         )
 
 
-def check(source: str | Path, loss: float | str | None = None) -> Check:
-    """Checks a sweep folder, or a sweep file with the `loss` of its run as trained elsewhere."""
-    path = user_path(source)
+def _cells(outcome: Outcome) -> list[str]:
+    result, error = format_loss(outcome.loss or math.nan), outcome.error
+    if outcome.projection and (projected := outcome.projection.result):
+        result, error = f"projected {projected}", outcome.predicted / projected.loss - 1
+    interval = f"{format_loss(outcome.low)} to {format_loss(outcome.high)}"
+    return [
+        outcome.run,
+        format_loss(outcome.predicted),
+        interval if outcome.low < outcome.high else "",
+        result,
+        "" if error is None else f"{error:+.2%}",
+        outcome.verdict(),
+    ]
+
+
+@overload
+def check(source: str | Path, loss: float | str | None = None) -> Check: ...
+
+
+@overload
+def check(
+    source: TableSource,
+    *,
+    curve: TableSource,
+    params: float | str | None = None,
+    tokens: float | str | None = None,
+    forecast: str | Path | None = None,
+    run: str | None = None,
+    options: TableOptions | None = None,
+    curve_options: TableOptions | None = None,
+    **option_fields: Any,
+) -> Projection: ...
+
+
+def check(
+    source: TableSource,
+    loss: float | str | None = None,
+    *,
+    curve: TableSource | None = None,
+    params: float | str | None = None,
+    tokens: float | str | None = None,
+    forecast: str | Path | None = None,
+    run: str | None = None,
+    options: TableOptions | None = None,
+    curve_options: TableOptions | None = None,
+    **option_fields: Any,
+) -> Check | Projection:
+    """Checks a sweep folder, or a sweep file with the `loss` of its run as trained elsewhere.
+
+    With a `curve`, it projects that run from the finished runs of `source`. `forecast` is the sweep
+    file that froze the run's forecast; the other keywords are those of `scaling_laws.project`.
+    """
+    options, curve_options = (each or TableOptions() for each in (options, curve_options))
+    options = replace(options, **option_fields)
+    if curve is None:
+        if any([params, tokens, forecast, run]) or not options == curve_options == TableOptions():
+            raise UserError("these options describe a run in progress; give its --curve too")
+        return _check_frozen(user_path(str(source)), loss)
+    if loss is not None:
+        raise UserError("--loss is the result of a finished run; give it or --curve, not both")
+    if folder := _sweep_folder(curve):
+        if not (finished := _sweep_folder(source)) or any([params, tokens, forecast]):
+            raise UserError(f"{curve} is a sweep folder, and goes with only another as SOURCE")
+        return _project_chosen(folder, finished, run, options)
+    frozen = None
+    if forecast:
+        _, frozen, _ = _frozen_in(user_path(forecast))
+        params, tokens = params or frozen.params, tokens or frozen.tokens
+        if params and tokens:
+            sizes = {frozen.params_count: parse_quantity(params), "tokens": parse_quantity(tokens)}
+            if mismatch := _mismatch(frozen, sizes):
+                raise UserError(f"{forecast}: the run {mismatch}")
+    if params is None or tokens is None:
+        raise UserError("say what the run is: its --params, and the --tokens that it will end at")
+    if folder := _sweep_folder(source):
+        options = _reading(frozen, options) if frozen else options
+    return project(
+        _table(folder, options) if folder else source,
+        curve,
+        params,
+        tokens,
+        run=run,
+        forecast=frozen.estimate if frozen else None,
+        options=options,
+        curve_options=curve_options,
+    )
+
+
+def _check_frozen(path: Path, loss: float | str | None) -> Check:
     if path.is_file():
         return Check((_from_file(path, loss),))
     folder = SweepFolder.open(path)
     if loss is not None:
         raise UserError("--loss goes with a sweep file; a sweep folder has its own results")
-    if not (outcomes := outcomes_in(folder)):
+    outcomes = []
+    for frozen, row in _frozen_runs(folder):
+        outcome = _outcome(frozen, row)
+        if _is_in_progress(folder, row) and not outcome.mismatch:
+            try:
+                found = _project_stored(folder, row, frozen, folder, TableOptions())
+                outcome = replace(outcome, projection=found)
+            except UserError as error:
+                outcome = replace(outcome, unprojected=str(error))
+        outcomes.append(outcome)
+    if not outcomes:
         raise UserError(
-            f"{source} has no run with a frozen forecast; submit the file that"
-            " `scaling recommend --write FILE` makes"
+            f"{path} has no run with a frozen forecast; submit the file that"
+            " `scaling recommend --write FILE` makes, or project a run with --curve"
         )
     return Check(tuple(outcomes))
 
 
+def _sweep_folder(source: TableSource) -> SweepFolder | None:
+    is_folder = isinstance(source, str | Path) and is_sweep_folder(user_path(source))
+    return SweepFolder.open(user_path(str(source))) if is_folder else None
+
+
+def _is_in_progress(folder: SweepFolder, row: Json) -> bool:
+    """A run that is queued with a curve was interrupted, and will go on."""
+    return row["state"] in ("running", "queued") and folder.run(row["run"]).curve.exists()
+
+
+def _project_chosen(
+    folder: SweepFolder, finished: SweepFolder, name: str | None, options: TableOptions
+) -> Projection:
+    rows = run_rows(folder, folder.runs(), folder.queue())
+    found = [row for row in rows if row["run"] == name]
+    found = found if name else [row for row in rows if _is_in_progress(folder, row)]
+    if len(found) != 1:
+        what = f"no run named {name!r}" if name else f"{counted(len(found), 'run')} in progress"
+        choices = some([row["run"] for row in found or rows], 30)
+        raise UserError(f"{folder.path} has {what}; choose one with --run, from {choices}")
+    (row,) = found
+    stored = folder.run(row["run"])
+    frozen = None
+    if content := stored.description.forecast:
+        frozen = _forecast(content, stored.path)
+        if mismatch := _mismatch(frozen, row):
+            raise UserError(f"{row['run']} {mismatch}")
+    return _project_stored(folder, row, frozen, finished, options)
+
+
+def _project_stored(
+    folder: SweepFolder,
+    row: Json,
+    frozen: Forecast | None,
+    finished: SweepFolder,
+    options: TableOptions,
+) -> Projection:
+    """Projects a run of `folder` from those of `finished`, which may be the same folder."""
+    table = _table(finished, _reading(frozen, options) if frozen else options)
+    assert table.curves is not None
+    if len(table.rows[table.rows["state"] == "done"]) == 0:
+        raise UserError(
+            f"{finished.path} has no finished run to compare it with; name the sweep that has, as"
+            f" in `scaling check SWEEP --curve {folder.path}`"
+        )
+    own = table.rows[table.rows["run"] == row["run"]] if folder == finished else table.rows[:0]
+    peers = table.rows[table.rows["group"].isin(own["group"])]
+    if (peers["state"] == "done").any():
+        table = replace(table, rows=peers)
+    curves = table.curves if folder == finished else curves_table(folder.path)
+    points = curves[curves["run"] == row["run"]]
+    done = table.rows.loc[table.rows["state"] == "done", "run"]
+    validated = table.curves.loc[table.curves["run"].isin(done), VALIDATION]
+    column = VALIDATION if validated.count() and points[VALIDATION].count() > 1 else "loss"
+    curve = Curve.of(points["tokens"], points[column])
+    run = Run(row["run"], row[table.params_count], row["tokens"], curve)
+    name = column if column == VALIDATION else "training loss"
+    return project_run(run, name, table, frozen.estimate if frozen else None, finished.path)
+
+
+def _reading(frozen: Forecast, options: TableOptions) -> TableOptions:
+    """A sweep is read in the loss that was forecast."""
+    return replace(options, loss_column=options.loss_column or frozen.loss_name)
+
+
+def _table(folder: SweepFolder, options: TableOptions) -> Table:
+    with errors_in(folder.path):
+        table = read_table(runs_table(folder.path), options)
+    return replace(table, curves=curves_table(folder.path))
+
+
 def outcomes_in(folder: SweepFolder) -> list[Outcome]:
+    return [_outcome(frozen, row) for frozen, row in _frozen_runs(folder)]
+
+
+def _frozen_runs(folder: SweepFolder) -> list[tuple[Forecast, Json]]:
     runs = [run for run in folder.runs() if run.description.forecast]
-    rows = run_rows(folder, runs, folder.queue())
-    return [
-        _outcome(_forecast(run.description.forecast, run.path), row)
-        for run, row in zip(runs, rows, strict=True)
-    ]
+    forecasts = [_forecast(run.description.forecast, run.path) for run in runs]
+    return list(zip(forecasts, run_rows(folder, runs, folder.queue()), strict=True))
 
 
 def _from_file(path: Path, loss: float | str | None) -> Outcome:
+    name, forecast, tokens = _frozen_in(path)
+    if loss is None:
+        raise UserError(f"{path}: has no result; give its sweep folder instead, or add --loss")
+    with errors_in("--loss"):
+        if (result := parse_quantity(loss)) <= 0:
+            raise UserError(f"{loss} is not a positive number")
+    row = {"run": name, "state": "done", "tokens": tokens}
+    return _outcome(forecast, row | {"loss": result, forecast.loss_name: result})
+
+
+def _frozen_in(path: Path) -> tuple[str, Forecast, float | None]:
+    """A sweep file's name, and the forecast and tokens of the one run that has a forecast."""
     sweep = read_settings(path, SweepFile)
     with errors_in(path):
         targets = [point.target for point in expand_points(sweep) if point.target.forecast]
         if len(targets) != 1:
-            raise UserError(f"has {len(targets)} runs with a forecast, and --loss suits only one")
-        if loss is None:
-            raise UserError("has no result; give its sweep folder instead, or add --loss")
-    with errors_in("--loss"):
-        if (result := parse_quantity(loss)) <= 0:
-            raise UserError(f"{loss} is not a positive number")
-    forecast = _forecast(targets[0].forecast, path)
-    row = {"run": sweep.name, "state": "done", "tokens": targets[0].tokens}
-    return _outcome(forecast, row | {"loss": result, forecast.loss_name: result})
+            raise UserError(f"has {len(targets)} runs with a forecast, and this needs exactly one")
+    return sweep.name, _forecast(targets[0].forecast, path), targets[0].tokens
 
 
 def _forecast(content: Json | None, place: Path) -> Forecast:
@@ -149,7 +340,7 @@ def _forecast(content: Json | None, place: Path) -> Forecast:
 
 def _outcome(forecast: Forecast, row: Json) -> Outcome:
     loss = row.get(forecast.loss_name, row.get("loss")) if row["state"] == "done" else None
-    low, high = forecast.low or forecast.loss, forecast.high or forecast.loss
+    low, high = forecast.estimate.low, forecast.estimate.high
     mismatch = _mismatch(forecast, row)
     return Outcome(
         run=row["run"],

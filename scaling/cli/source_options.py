@@ -63,6 +63,6 @@ def show(
     for warning in warnings:
         note(f"warning: {warning}")
     if as_json:
-        print_json(result.summary() | (more or {}))
+        print_json(result.summary() | more if more else result.summary())
     else:
         typer.echo(result.describe())

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from scaling_laws.arrays import Array
+from scaling_laws.arrays import Array, matern
 from scaling_laws.noise import anchored
 from scaling_laws.noise.constants import Constants
 
@@ -44,8 +44,7 @@ class Misfit:
     def between(self, places: Array, runs: Array) -> Array:
         """[..., run]: the smooth part's covariance, a Matérn 3/2 kernel scaled by heights."""
         size, data = (places[axis][..., None] - runs[axis] for axis in (0, 1))
-        distance = np.sqrt(size * size + data * data) * (3**0.5 / self.constants.length)
-        nearness = (1 + distance) * np.exp(-distance)
+        nearness = matern(np.sqrt(size * size + data * data) / self.constants.length)
         return nearness * self.height(places)[..., None] * self.height(runs)
 
     def among(self, runs: Array) -> Array:
