@@ -17,8 +17,8 @@ from scaling.sweep.store.records import Json
 from scaling.sweep.store.tables import curves_table, run_rows, runs_table
 from scaling_base.errors import UserError, errors_in, unknown_version
 from scaling_base.files import user_path
-from scaling_base.quantities import format_quantity, parse_quantity
 from scaling_base.layout import counted, some
+from scaling_base.quantities import format_quantity, parse_quantity
 from scaling_laws.progress.curve import Curve
 from scaling_laws.progress.projection import VALIDATION, Estimate, Projection, project, project_run
 from scaling_laws.progress.remaining import Run

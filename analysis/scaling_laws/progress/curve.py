@@ -47,7 +47,10 @@ class Curve:
         usable = (loss > 0) & (loss < np.inf)
         tokens, loss = tokens[usable], loss[usable]
         _, bins, counts = np.unique(np.log(tokens) // BIN, return_inverse=True, return_counts=True)
-        tokens, log_loss = np.bincount(bins, tokens) / counts, np.log(np.bincount(bins, loss) / counts)
+        tokens, log_loss = (
+            np.bincount(bins, tokens) / counts,
+            np.log(np.bincount(bins, loss) / counts),
+        )
         if len(tokens) < 3:
             return cls(tokens, log_loss, np.zeros(len(tokens)), diverged=failed)
 

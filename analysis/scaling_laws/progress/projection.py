@@ -15,7 +15,7 @@ from scaling_base.quantities import format_quantity, parse_quantity
 from scaling_laws.forecast.model import FEWEST_RUNS, fit_forecast
 from scaling_laws.progress.curve import Curve, Measured
 from scaling_laws.progress.reading import Finished, finished_runs, read_curve
-from scaling_laws.progress.remaining import Run, TooEarly, project_log_loss
+from scaling_laws.progress.remaining import Run, TooEarly, project_log_loss, project_score
 from scaling_laws.result import is_saved_fit
 from scaling_laws.tables import columns as names
 from scaling_laws.tables.options import TableOptions
@@ -137,8 +137,19 @@ def project(
     if is_named and (str(source).startswith("published:") or is_saved_fit(source)):  # type: ignore[arg-type]
         raise UserError(f"{source} is a law; give the finished runs, with their loss curves")
     table = source if isinstance(source, Table) else read_table(source, options)
-    preferred = [*[VALIDATION][: _has_validation(table)], table.loss_name]
-    logged, name = read_curve(curve, curve_options or TableOptions(), run, preferred)
+    preferred = [VALIDATION, "loss"] if _has_validation(table) else [table.loss_name]
+    own = curve_options or TableOptions()
+    inherited = replace(
+        own,
+        loss_column=own.loss_column or options.loss_column,
+        tokens_column=own.tokens_column or options.tokens_column,
+    )
+    try:
+        logged, name = read_curve(curve, inherited, run, preferred)
+    except UserError:  # The curve need not have the columns that were named for the source.
+        if inherited == own:
+            raise
+        logged, name = read_curve(curve, own, run, preferred)
     running = Run(run or "the run", size, budget, logged)
     return project_run(running, name, table, forecast, source if is_named else "the source")
 
@@ -160,10 +171,9 @@ def project_run(
     with errors_in(place):
         finished = finished_runs(table, run, column)
     ends = [each.curve.end() for each in finished.runs]
-    own, result = (
-        Estimate.of(project_log_loss(run, run.share, finished.runs, values))
-        for values in (ends, finished.results)
-    )
+    own = result = Estimate.of(project_log_loss(run, run.share, finished.runs, ends))
+    if not np.allclose(np.array(ends)[:, 0], np.array(finished.results)[:, 0]):
+        result = Estimate.of(project_score(run, finished.runs, finished.results))
     notes = []
     if column == VALIDATION and not names.is_held_out(loss_name):
         notes.append(f"{loss_name} is as smooth as the sweep's {VALIDATION}, and was taken for it.")

@@ -18,6 +18,7 @@ from scaling_laws.tables.numbers import texts
 from scaling_laws.tables.options import TableOptions
 from scaling_laws.tables.selection import explained, reasons_to_leave_out
 from scaling_laws.tables.states import NEAR_THE_END
+from scaling_laws.tables.steps import token_factors
 from scaling_laws.tables.table import Table, TableSource, read_table
 
 FEWEST_POINTS = 4
@@ -174,6 +175,13 @@ def _cells_table(
     earlier = values[blank & ~trailing]
     failed = trailing & (earlier.empty | ((values == "nan") & ~earlier.eq("nan").any()))
     cells = cells.assign(**{found[0]: cells[found[0]].astype(object).mask(failed, "inf")})
+    if not (
+        options.tokens_column or names.candidates(columns, "tokens") or token_factors(cells, ".")
+    ):
+        raise UserError(
+            "has no column of tokens; name one with --curve-tokens-column, or give a product such"
+            f' as "step*524288". Its columns: {some(columns, 30)}'
+        )
     return read_table(cells, replace(options, loss_column=found[0]))
 
 

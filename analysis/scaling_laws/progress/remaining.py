@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scaling_base.errors import UserError
-from scaling_laws.arrays import Array, matern
+from scaling_laws.arrays import Array, matern, robust_spread
 from scaling_laws.progress.curve import Curve, Measured
 
 WINDOWS = (0.01, 0.03, 0.1, 0.2, 0.4, 0.7)
@@ -32,6 +32,11 @@ UNLIKE = 0.03
 """Of a finished run's difference in slope, which counts as its noise."""
 SPREAD_SPREAD = 0.8
 """How far the logs of `MISFIT` and `OWN` may be from these values."""
+LEAST_FALL = 1e-3
+OWN_OFFSET = 0.3
+"""The part of the spread between curves' ends and final scores that is each run's own."""
+SHARED_NOISE = 0.7
+"""The correlation of the noise in two runs of one budget, which often read the same batches."""
 OUTLIER = 5
 """A run is set aside if it lies this many standard deviations from what the others imply."""
 MOST_RUNS = 40
@@ -66,9 +71,12 @@ class Run:
 
 
 def project_log_loss(
-    run: Run, share: float, finished: Sequence[Run], ends: Sequence[Measured]
+    run: Run, share: float, finished: Sequence[Run], ends: Sequence[Measured], offsets: float = 0
 ) -> Measured:
-    """Where the run will be when the finished runs were at their `ends`, from its first `share`."""
+    """Where the run will be when the finished runs were at their `ends`, from its first `share`.
+
+    `offsets` is the spread of what `ends` owe to being measured on other text than the curves.
+    """
     firsts = sorted(each.first_share for each in finished)
     earliest = max(run.first_share, firsts[:3][-1])
     if share < 1.05 * earliest:
@@ -98,13 +106,25 @@ def project_log_loss(
     usual_carry = (at_now - 1) / (at_before - at_now)
     carry = usual_carry * np.exp(CARRY_SPREAD * _SCORES[0])
     noise = (1 + carry) ** 2 * now_variance + carry**2 * before_variance + np.r_[end_variance, 0]
-    covariance = _covariance(
-        _places(run, runs), np.median(np.abs(fall[:3])), usual_carry * (slope - slope[-1]), noise
-    )
+    size = abs(np.median(fall[:3])) + LEAST_FALL
+    own = (OWN * size) ** 2 + (UNLIKE * usual_carry * (slope - slope[-1])) ** 2
+    covariance = _covariance(_places(run, runs), size, own + (OWN_OFFSET * offsets) ** 2, noise)
+    # One text's loss is nearly a power of another's, so the offset changes with the level.
+    level = offsets * (now - now[-1]) / max(now.std(), 0.01)
+    covariance += np.outer(level, level)
     rest, variance, weights = _last_given_others(covariance, fall - carry * slope[:-1])
     final = now[-1] - carry[:, 0] * slope[-1] - rest
     mean = weights @ final
     return Measured(float(mean), float(weights @ (variance + (final - mean) ** 2)))
+
+
+def project_score(run: Run, finished: Sequence[Run], scores: Sequence[Measured]) -> Measured:
+    """As `project_log_loss`, for final scores that are measured on other text than the curves."""
+    offsets = np.array(scores)[:, 0] - [each.curve.end().value for each in finished]
+    offset = float(np.median(offsets))
+    ends = [Measured(value - offset, variance) for value, variance in scores]
+    found = project_log_loss(run, run.share, finished, ends, robust_spread(offsets - offset))
+    return Measured(found.value + offset, found.variance)
 
 
 def _places(run: Run, others: Sequence[Run]) -> Array:
@@ -112,16 +132,17 @@ def _places(run: Run, others: Sequence[Run]) -> Array:
     return np.log([[each.params / run.params, each.tokens / run.tokens] for each in others])
 
 
-def _covariance(places: Array, fall: float, unlike: Array, noise: Array) -> Array:
+def _covariance(places: Array, size: float, own: Array, noise: Array) -> Array:
     """[scores, run, run]: of the fall that the slope does not explain. Its mean is left free."""
-    size = fall + 1e-3
     ratio, scale = places @ [-RATIO_TREND, RATIO_TREND], places.mean(1) * SCALE_TREND
-    misfit, own = np.exp(2 * SPREAD_SPREAD * _SCORES[1:])
-    distance = np.linalg.norm(places[:, None] - places, axis=-1)
-    smooth = misfit[..., None] * MISFIT**2 * matern(distance / LENGTH)
+    misfit_multiple, own_multiple = np.exp(2 * SPREAD_SPREAD * _SCORES[1:])
+    apart = np.abs(places[:, None] - places)
+    smooth = misfit_multiple[..., None] * MISFIT**2 * matern(np.hypot(*apart.T) / LENGTH)
     smooth += np.outer(ratio, ratio) + np.outer(scale, scale)
-    alone = noise + own * ((OWN * size) ** 2 + (UNLIKE * unlike) ** 2)
-    return 1 + size**2 * smooth + alone[..., None] * np.eye(len(places))
+    alone = np.eye(len(places))
+    shared = np.maximum(alone, SHARED_NOISE * (apart[..., 1] < 0.03))
+    noises = shared * np.sqrt(noise[:, None] * noise[..., None])
+    return 1 + size**2 * smooth + noises + (own_multiple * own)[..., None] * alone
 
 
 def _last_given_others(covariance: Array, others: Array) -> tuple[Array, Array, Array]:
@@ -130,11 +151,19 @@ def _last_given_others(covariance: Array, others: Array) -> tuple[Array, Array, 
     precision = np.linalg.inv(among)
     pulls = np.einsum("sij,sj->si", precision, others)
     deviance = (others * pulls).sum(1) + np.linalg.slogdet(among)[1] + (_SCORES**2).sum((0, 2))
-    weights = np.exp((deviance.min() - deviance) / 2)
-    weights /= weights.sum()
-    surprise = weights @ (np.abs(pulls) / np.sqrt(np.diagonal(precision, 0, 1, 2)))
+    # Each run is judged by the scores that the others support, so that it cannot excuse itself.
+    sharpness = np.diagonal(precision, 0, 1, 2)
+    misses = pulls**2 / sharpness
+    without = _weights(deviance[:, None] - misses + np.log(sharpness))
+    surprise = np.sqrt(1 / (without / (misses + 1e-9)).sum(0))
     if len(surprise) > 4 and surprise.max() > OUTLIER:
         kept = np.delete(np.arange(len(surprise) + 1), surprise.argmax())
         return _last_given_others(covariance[:, kept][:, :, kept], others[:, kept[:-1]])
     explained = np.einsum("si,sij,sj->s", across, precision, across)
-    return (across * pulls).sum(1), np.maximum(covariance[:, -1, -1] - explained, 0), weights
+    variance = np.maximum(covariance[:, -1, -1] - explained, 0)
+    return (across * pulls).sum(1), variance, _weights(deviance)
+
+
+def _weights(deviance: Array) -> Array:
+    likelihood = np.exp((deviance.min(0) - deviance) / 2)
+    return likelihood / likelihood.sum(0)

@@ -112,3 +112,12 @@ def test_a_missing_project_is_named(environment, cli):
         "Could not find project swep"
         in cli("fit", "wandb:lab/swep", env=environment, ok=False).stderr
     )
+
+
+def test_a_run_is_projected_from_its_history(environment, cli):
+    """Every history is one power law, so the first half of `r3` tells its end exactly."""
+    run = grid().set_index("run").loc["r3"]
+    sizes = ("--params", str(run.params), "--tokens", str(run.tokens))
+    curve = ("--curve", "wandb:lab/sweep", "--run", "r3")
+    found = cli("check", "wandb:lab/sweep", *curve, *sizes, "--json", env=environment)
+    assert json.loads(found.stdout)["loss"] == pytest.approx(run.loss, rel=0.002)
