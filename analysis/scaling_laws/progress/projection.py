@@ -77,7 +77,7 @@ class Projection(Stated):
     margin: float | None = None
     """The gap at which it is behind."""
     setback: float | None = None
-    """How far it has lately risen above its own course, if clearly so."""
+    """How far it is above the course that it was on itself, if clearly so."""
     runs: int = 0
     """The number of finished curves that it was compared with."""
     loss_name: str = "loss"
@@ -170,17 +170,14 @@ def project_run(
     column = _column_like(run.curve, loss_name, table)
     with errors_in(place):
         finished = finished_runs(table, run, column)
-    ends = [each.curve.end() for each in finished.runs]
-    own = result = Estimate.of(project_log_loss(run, run.share, finished.runs, ends))
-    if not np.allclose(np.array(ends)[:, 0], np.array(finished.results)[:, 0]):
-        result = Estimate.of(project_score(run, finished.runs, finished.results))
+    own, result, setback = _ends(run, finished)
     notes = []
     if column == VALIDATION and not names.is_held_out(loss_name):
         notes.append(f"{loss_name} is as smooth as the sweep's {VALIDATION}, and was taken for it.")
     if run.curve.in_spike:
         notes.append("The curve ends in a spike, which is left out unless it lasts.")
-    if setback := _setback(run, finished.runs):
-        notes.append(f"The loss has lately risen {setback:.1%} above the run's own course.")
+    if setback:
+        notes.append(f"The loss is {setback:.1%} above the course that the run itself was on.")
     if table.curves is None and {_kind(loss_name), _kind(table.loss_name)} == {"train", "held out"}:
         notes.append(f"The forecast is of {table.loss_name}, so {loss_name} cannot be held to it.")
         forecast = None
@@ -211,18 +208,36 @@ def margin_of(projection_spread: float, forecast_spread: float) -> float:
     return max(LEAST_MARGIN, _ONE_IN_TEN * spread)
 
 
-def _setback(run: Run, finished: list[Run]) -> float | None:
-    """A fault in mid-run shows against the run's own past, however rough the forecast is."""
+def _ends(run: Run, finished: Finished) -> tuple[Estimate, Estimate, float | None]:
+    """Where its curve will end, its final score, and any setback."""
+    ends = [each.curve.end() for each in finished.runs]
+    own = score = project_log_loss(run, run.share, finished.runs, ends)
+    if not np.allclose(np.array(ends)[:, 0], np.array(finished.results)[:, 0]):
+        score = project_score(run, finished.runs, finished.results)
+    if not (setback := _setback(run, finished.runs)):
+        return Estimate.of(own), Estimate.of(score), None
+    # The slope takes a setback for one that will grow. It is as likely to stay as it is.
+    share, rise = setback
+    shift = project_log_loss(run, share, finished.runs, ends).value + rise - own.value
+    own, score = (Measured(value + shift, variance + shift**2) for value, variance in (own, score))
+    return Estimate.of(own), Estimate.of(score), math.expm1(rise)
+
+
+def _setback(run: Run, finished: list[Run]) -> tuple[float, float] | None:
+    """The latest share from which the run has risen above its own course, and by how much.
+
+    A fault in mid-run shows in this way however rough the forecast is.
+    """
     start = 0.9 * run.share
-    now, found = run.mean(start, run.share), []
+    now = run.mean(start, run.share)
     others = [each.mean(start, run.share) for each in finished]
-    for origin in SETBACK_ORIGINS:
+    for share in run.share * np.array(SETBACK_ORIGINS):
         with suppress(TooEarly):
-            expected = project_log_loss(run, origin * run.share, finished, others)
+            expected = project_log_loss(run, share, finished, others)
             rise, spread = now.value - expected.value, (now.variance + expected.variance) ** 0.5
             if rise > max(LEAST_SETBACK, SETBACK_SPREADS * spread):
-                found.append(math.expm1(rise))
-    return max(found, default=None)
+                return share, rise
+    return None
 
 
 def _forecast(run: Run, finished: Finished) -> Estimate | None:

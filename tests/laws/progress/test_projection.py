@@ -71,6 +71,7 @@ def test_a_fault_in_mid_run_shows_however_vague_the_forecast():
     curve.loc[curve["tokens"] > 0.2 * TOKENS, "loss"] *= 1.02
     found = projected(curve, forecast=vague)
     assert (found.verdict, found.setback) == ("behind", approx(0.02, abs=0.005))
+    assert found.loss == approx(1.02 * made()[2].loss, rel=0.008)
 
 
 def test_the_source_gives_the_forecast():
