@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
+import pandas as pd
 from pydantic import BaseModel
 
 from scaling.advise.recommend.run_file import FORECAST_VERSION
@@ -267,8 +268,7 @@ def _project_stored(
 ) -> Projection:
     """Projects a run of `folder` from those of `finished`, which may be the same folder."""
     table = _table(finished, _reading(frozen, options) if frozen else options)
-    assert table.curves is not None
-    if len(table.rows[table.rows["state"] == "done"]) == 0:
+    if not (table.rows["state"] == "done").any():
         raise UserError(
             f"{finished.path} has no finished run to compare it with; name the sweep that has, as"
             f" in `scaling check SWEEP --curve {folder.path}`"
@@ -277,10 +277,11 @@ def _project_stored(
     peers = table.rows[table.rows["group"].isin(own["group"])]
     if (peers["state"] == "done").any():
         table = replace(table, rows=peers)
-    curves = table.curves if folder == finished else curves_table(folder.path)
+    theirs = pd.DataFrame(table.curves)
+    curves = theirs if folder == finished else curves_table(folder.path)
     points = curves[curves["run"] == row["run"]]
     done = table.rows.loc[table.rows["state"] == "done", "run"]
-    validated = table.curves.loc[table.curves["run"].isin(done), VALIDATION]
+    validated = theirs.loc[theirs["run"].isin(done), VALIDATION]
     column = VALIDATION if validated.count() and points[VALIDATION].count() > 1 else "loss"
     curve = Curve.of(points["tokens"], points[column])
     run = Run(row["run"], row[table.params_count], row["tokens"], curve)

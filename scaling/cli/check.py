@@ -47,7 +47,7 @@ def check(
     """Hold runs against their forecasts. Exits with 3 if a run in progress is behind."""
     from scaling.advise import checking
 
-    found = checking.check(  # type: ignore[call-overload]
+    found = checking.check(  # type: ignore[call-overload, misc]
         source,
         loss,
         curve=curve,

@@ -69,7 +69,7 @@ class Curve:
         early = trunk.tokens < self.tokens[0]
         fields = ("tokens", "log_loss", "noise")
         joined = (np.r_[getattr(trunk, name)[early], getattr(self, name)] for name in fields)
-        return Curve(*joined)  # type: ignore[arg-type]
+        return Curve(*joined)
 
     def mean(self, start: float, stop: float) -> Measured:
         """The mean between two token counts, of the straight lines that join the points."""

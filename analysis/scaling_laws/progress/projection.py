@@ -254,7 +254,7 @@ def _column_like(curve: Curve, loss_name: str, table: Table) -> str:
     if _kind(loss_name) == "held out":
         return VALIDATION
     points = table.curves.dropna(subset=VALIDATION)
-    longest = table.curves[table.curves["run"] == points.loc[points["flops"].idxmax(), "run"]]
+    longest = table.curves[table.curves["run"] == points.nlargest(1, "flops")["run"].item()]
     training, validation = (
         Curve.of(longest["tokens"], longest[name]).noise[-1] for name in ("loss", VALIDATION)
     )

@@ -41,7 +41,8 @@ def finished_runs(table: Table, running: Run, column: str = "loss") -> Finished:
     if points is None:
         points = table.rows.assign(run=_run_names(table.rows))
     curves = {
-        name: Curve.of(logged["tokens"], logged[column]) for name, logged in points.groupby("run")
+        str(name): Curve.of(logged["tokens"], logged[column])
+        for name, logged in points.groupby("run")
     }
     rows = table.rows if table.curves is not None else _final_rows(points, curves)
     rows = rows[[not _is_copy(row, curves.get(row["run"]), running) for _, row in rows.iterrows()]]
@@ -88,7 +89,7 @@ def _run_names(rows: pd.DataFrame) -> pd.Series:
     return first.mask(shared, first + " (" + number.astype(str) + ")")
 
 
-def _final_rows(points: pd.DataFrame, curves: dict[object, Curve]) -> pd.DataFrame:
+def _final_rows(points: pd.DataFrame, curves: dict[str, Curve]) -> pd.DataFrame:
     """A row for each run, with its peak learning rate and the loss at which its curve ends."""
     rows = points.sort_values("tokens", kind="stable", na_position="first")
     rows = rows.drop_duplicates("run", keep="last").drop(columns="step", errors="ignore")
@@ -173,7 +174,7 @@ def _cells_table(
     # Where every row had a loss, a missing one has failed. Elsewhere it was not due, unless it is
     # written out in a column that leaves the others blank.
     earlier = values[blank & ~trailing]
-    failed = trailing & (earlier.empty | ((values == "nan") & ~earlier.eq("nan").any()))
+    failed = trailing & (values.eq("nan") | earlier.empty) & ("nan" not in set(earlier))
     cells = cells.assign(**{found[0]: cells[found[0]].astype(object).mask(failed, "inf")})
     if not (
         options.tokens_column or names.candidates(columns, "tokens") or token_factors(cells, ".")
