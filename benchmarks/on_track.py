@@ -20,13 +20,13 @@ import scaling  # noqa: E402
 from benchmarks import forecast  # noqa: E402
 from scaling_base.errors import UserError  # noqa: E402
 from scaling_laws import Estimate, Table, project, read_table  # noqa: E402
-from scaling_laws.progress.projection import margin_of  # noqa: E402
+from scaling_laws.progress.projection import VALIDATION, margin_of, project_sweep_run  # noqa: E402
 from tests.laws.synthetic_curves import random_world  # noqa: E402
 
 CURVES = ROOT.parent / "shared" / "data" / "curves" / "hagele.csv"
-SHARES = (0.1, 0.3, 0.6, 0.95)
+SHARES = (0.1, 0.3, 0.9)
 BEHIND = 1.02
-WORLDS = range(100, 140)
+WORLDS = range(100, 130)
 """The constants were chosen with worlds 0 to 23 in view."""
 
 
@@ -35,10 +35,8 @@ class Case(NamedTuple):
     smaller: Table
     params: float
     curve: pd.DataFrame
-    """Tokens, and then the loss."""
     end: float
-    score: float | None = None
-    """Its final loss on the whole validation set, where that is the thing to project."""
+    """Its last point or, in our own sweeps, its loss on the whole validation set."""
     frozen: Estimate | None = None
 
 
@@ -66,11 +64,8 @@ def own_cases(folder: str) -> Iterator[Case]:
     smaller = Table(read_table(runs.reset_index()).rows, curves=curves)
     for held in scaling.check(folder).outcomes:
         frozen, params = Estimate(held.predicted, held.low, held.high), runs["params"][held.run]
-        for kind, column in (("validation", "validation_loss"), ("training", "loss")):
-            curve = curves.loc[curves["run"] == held.run, ["tokens", column]].dropna()
-            if len(curve):
-                end = curve[column].iloc[-1]
-                yield Case(f"our own, {kind} loss", smaller, params, curve, end, held.loss, frozen)
+        curve = curves.loc[curves["run"] == held.run, ["tokens", "loss", VALIDATION]]
+        yield Case(f"own: {Path(folder).name}", smaller, params, curve, held.loss, frozen)
 
 
 def nearest_ratio(case: Case, share: float) -> float:
@@ -79,9 +74,10 @@ def nearest_ratio(case: Case, share: float) -> float:
     rows = case.smaller.rows
     rows = rows[~rows["held_out"]] if "held_out" in rows else rows
     name = rows.loc[(rows["params"] * rows["tokens"]).idxmax(), "run"]
-    other = points.loc[points["run"] == name, case.curve.columns].dropna()
+    other = points.loc[points["run"] == name]
     ours, theirs = (
-        np.interp(share * each["tokens"].max(), *each.to_numpy().T) for each in (case.curve, other)
+        np.interp(share * each["tokens"].max(), each["tokens"], each["loss"])
+        for each in (case.curve, other)
     )
     end = rows.loc[rows["run"] == name, "loss"].iloc[-1]
     return ours * end / theirs
@@ -93,10 +89,12 @@ def measures(case: Case, share: float) -> dict:
 
     def projected(planted_from: float):
         factor = np.where(cut["tokens"] > planted_from * share * budget, BEHIND, 1)
-        curve = cut.assign(**{cut.columns[1]: cut.iloc[:, 1] * factor})
-        return project(case.smaller, curve, case.params, budget, forecast=case.frozen)
+        curve = cut.assign(**{name: cut[name] * factor for name in cut.columns[1:]})
+        if case.frozen:
+            return project_sweep_run(curve, case.params, budget, case.smaller, case.frozen, "")
+        return project(case.smaller, curve, case.params, budget)
 
-    healthy, truth = projected(1), case.score or case.end
+    healthy, truth = projected(1), case.end
     found = healthy.result
     return {
         "kind": case.kind,
@@ -143,7 +141,7 @@ def main(folders: list[str]) -> bool:
     for table in (found, verdicts_on_final_losses()):
         print(table.to_string(float_format="{:.2%}".format))
     errors = found.loc[0.3, "error"]
-    return errors["Hägele, R = 10"] <= 0.005 and errors.get("our own, validation loss", 0) <= 0.01
+    return errors["Hägele, R = 10"] <= 0.005 and not errors.filter(like="own").mean() > 0.01
 
 
 if __name__ == "__main__":

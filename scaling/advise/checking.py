@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
-import pandas as pd
 from pydantic import BaseModel
 
 from scaling.advise.recommend.run_file import FORECAST_VERSION
@@ -20,9 +19,12 @@ from scaling_base.errors import UserError, errors_in, unknown_version
 from scaling_base.files import user_path
 from scaling_base.layout import counted, some
 from scaling_base.quantities import format_quantity, parse_quantity
-from scaling_laws.progress.curve import Curve
-from scaling_laws.progress.projection import VALIDATION, Estimate, Projection, project, project_run
-from scaling_laws.progress.remaining import Run
+from scaling_laws.progress.projection import (
+    Estimate,
+    Projection,
+    project,
+    project_sweep_run,
+)
 from scaling_laws.tables.options import TableOptions
 from scaling_laws.tables.table import Table, TableSource, read_table
 from scaling_laws.wording import Stated, Statement, format_loss
@@ -277,16 +279,15 @@ def _project_stored(
     peers = table.rows[table.rows["group"].isin(own["group"])]
     if (peers["state"] == "done").any():
         table = replace(table, rows=peers)
-    theirs = pd.DataFrame(table.curves)
-    curves = theirs if folder == finished else curves_table(folder.path)
-    points = curves[curves["run"] == row["run"]]
-    done = table.rows.loc[table.rows["state"] == "done", "run"]
-    validated = theirs.loc[theirs["run"].isin(done), VALIDATION]
-    column = VALIDATION if validated.count() and points[VALIDATION].count() > 1 else "loss"
-    curve = Curve.of(points["tokens"], points[column])
-    run = Run(row["run"], row[table.params_count], row["tokens"], curve)
-    name = column if column == VALIDATION else "training loss"
-    return project_run(run, name, table, frozen.estimate if frozen else None, finished.path)
+    curves = curves_table(folder.path)
+    return project_sweep_run(
+        curves[curves["run"] == row["run"]],
+        row[table.params_count],
+        row["tokens"],
+        table,
+        frozen.estimate if frozen else None,
+        finished.path,
+    )
 
 
 def _reading(frozen: Forecast, options: TableOptions) -> TableOptions:

@@ -151,13 +151,41 @@ def project(
             raise
         logged, name = read_curve(curve, own, run, preferred)
     running = Run(run or "the run", size, budget, logged)
-    return project_run(running, name, table, forecast, source if is_named else "the source")
+    return _project(running, name, table, forecast, source if is_named else "the source")
 
 
-def project_run(
-    run: Run, loss_name: str, table: Table, forecast: Estimate | None, place: object
+def project_sweep_run(
+    points: pd.DataFrame,
+    params: float,
+    tokens: float,
+    table: Table,
+    forecast: Estimate | None,
+    place: object,
 ) -> Projection:
-    """`loss_name` is that of the run's curve, and `place` names the table in a message."""
+    """From a run's training and validation loss together, as a sweep folder records them."""
+    training, validation = (
+        Run("the run", params, tokens, Curve.of(points["tokens"], points[name]))
+        for name in ("loss", VALIDATION)
+    )
+    # Earlier releases recorded no validation loss, and its first points come late.
+    with suppress(UserError):
+        if _has_validation(table):
+            return _project(validation, VALIDATION, table, forecast, place, training)
+    return _project(training, "training loss", table, forecast, place)
+
+
+def _project(
+    run: Run,
+    loss_name: str,
+    table: Table,
+    forecast: Estimate | None,
+    place: object,
+    training: Run | None = None,
+) -> Projection:
+    """`loss_name` is that of the run's curve, and `place` names the table in a message.
+
+    `training` is the same run with its training loss, where `run` has a validation curve.
+    """
     if not run.curve.diverged and len(run.curve.tokens) < 2:
         raise TooEarly("it is too early to tell: the curve needs two points with tokens and a loss")
     if (reached := run.curve.tokens.max(initial=0)) * NEAR_THE_END > run.tokens:
@@ -170,7 +198,12 @@ def project_run(
     column = _column_like(run.curve, loss_name, table)
     with errors_in(place):
         finished = finished_runs(table, run, column)
-    own, result, setback = _ends(run, finished)
+    second = None
+    if training and not training.curve.diverged:
+        with suppress(UserError):
+            others = finished_runs(table, training, "loss")
+            second = project_score(training, others.runs, others.results)
+    own, result, setback = _ends(run, finished, second)
     notes = []
     if column == VALIDATION and not names.is_held_out(loss_name):
         notes.append(f"{loss_name} is as smooth as the sweep's {VALIDATION}, and was taken for it.")
@@ -208,19 +241,32 @@ def margin_of(projection_spread: float, forecast_spread: float) -> float:
     return max(LEAST_MARGIN, _ONE_IN_TEN * spread)
 
 
-def _ends(run: Run, finished: Finished) -> tuple[Estimate, Estimate, float | None]:
-    """Where its curve will end, its final score, and any setback."""
+def _ends(
+    run: Run, finished: Finished, second: Measured | None
+) -> tuple[Estimate, Estimate, float | None]:
+    """Where its curve will end, its final score, and any setback. `second` is another score."""
     ends = [each.curve.end() for each in finished.runs]
     own = score = project_log_loss(run, run.share, finished.runs, ends)
     if not np.allclose(np.array(ends)[:, 0], np.array(finished.results)[:, 0]):
         score = project_score(run, finished.runs, finished.results)
     if not (setback := _setback(run, finished.runs)):
+        if second:
+            blend = _blend(score, second)
+            own, score = Measured(own.value + blend.value - score.value, own.variance), blend
         return Estimate.of(own), Estimate.of(score), None
     # The slope takes a setback for one that will grow. It is as likely to stay as it is.
     share, rise = setback
     shift = project_log_loss(run, share, finished.runs, ends).value + rise - own.value
     own, score = (Measured(value + shift, variance + shift**2) for value, variance in (own, score))
     return Estimate.of(own), Estimate.of(score), math.expm1(rise)
+
+
+def _blend(one: Measured, other: Measured) -> Measured:
+    """Weighted by precision. Two curves of one run share about half of their error."""
+    weight = other.variance / (one.variance + other.variance)
+    first, second = weight * one.variance**0.5, (1 - weight) * other.variance**0.5
+    value = weight * one.value + (1 - weight) * other.value
+    return Measured(value, first**2 + second**2 + first * second)
 
 
 def _setback(run: Run, finished: list[Run]) -> tuple[float, float] | None:

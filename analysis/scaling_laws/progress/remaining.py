@@ -18,9 +18,9 @@ WINDOWS = (0.01, 0.03, 0.1, 0.2, 0.4, 0.7)
 """The widths, in log tokens, over which the present loss may be averaged."""
 WINDOW_COST = 0.1
 """The share of any extra fall that a wider window is taken to add to the error."""
-LOOK_BACK = 2
+LOOK_BACK = 2.5
 """The slope is measured over this factor in tokens."""
-POWER, CARRY_SPREAD = 0.5, 0.5
+POWER, CARRY_SPREAD = 1.0, 0.5
 """The slope carries on as this power of tokens would, give or take this much in its log."""
 
 # The spreads of the Gaussian process, as shares of the fall.
