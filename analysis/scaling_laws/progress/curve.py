@@ -113,6 +113,6 @@ def _noise(at: Array, values: Array) -> Array:
     """From how far the points nearby lie off the line through their two neighbours."""
     share = (at[1:-1] - at[:-2]) / (at[2:] - at[:-2])
     off = values[1:-1] - (1 - share) * values[:-2] - share * values[2:]
-    off = pd.Series(off / np.sqrt(1 + share**2 + (1 - share) ** 2))
-    typical = off.abs().rolling(41, center=True, min_periods=1).median()
+    sizes = pd.Series(np.abs(off) / np.sqrt(1 + share**2 + (1 - share) ** 2))
+    typical = sizes.rolling(41, center=True, min_periods=1).median()
     return 1.4826 * np.pad(typical.to_numpy(), 1, "edge")
