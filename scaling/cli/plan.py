@@ -110,7 +110,8 @@ def _totals(estimate: "Estimate") -> str:
         f"{format_duration(totals['wall_seconds'])} from start to finish{at_once}",
         totals["money"] and f"{totals['money']:,.2f} at the profile's price",
         totals["disk_bytes"] and f"up to {format_bytes(totals['disk_bytes'])} of disk",
-        estimate.plan.outlook.describe(),
+        any(not run.row.held_out for run in estimate.plan.runs)
+        and estimate.plan.outlook.describe(),
         totals["before_data"] and "The data does not exist yet, so this rests on expected_data.",
         *estimate.warnings,
     ]
