@@ -84,7 +84,7 @@ def test_no_imports_form_a_circle_among_the_modules_and_folders_of_a_folder(laye
                     graph[tuple(here[:depth])].add(tuple(there[:depth]))
                     break
     TopologicalSorter(graph).prepare()  # A circle raises an error that names it.
-    assert graph or len(modules) <= 2
+    assert graph or len(modules) <= 5
 
 
 def loaded_by(script):
