@@ -99,7 +99,7 @@ def _totals(estimate: "Estimate") -> str:
     speed = (
         "measured speed" if estimate.measured else "an assumed speed (`submit --pilot` measures it)"
     )
-    at_once = ""
+    at_once, is_held_out = "", all(run.row.held_out for run in estimate.plan.runs)
     if estimate.profile:
         devices = counted(totals["gpus_at_once"], "CPU" if totals["gpu"] == "cpu" else "GPU")
         at_once = f", if the cluster gives it {devices} at once"
@@ -110,8 +110,7 @@ def _totals(estimate: "Estimate") -> str:
         f"{format_duration(totals['wall_seconds'])} from start to finish{at_once}",
         totals["money"] and f"{totals['money']:,.2f} at the profile's price",
         totals["disk_bytes"] and f"up to {format_bytes(totals['disk_bytes'])} of disk",
-        any(not run.row.held_out for run in estimate.plan.runs)
-        and estimate.plan.outlook.describe(),
+        "" if is_held_out else estimate.plan.outlook.describe(),
         totals["before_data"] and "The data does not exist yet, so this rests on expected_data.",
         *estimate.warnings,
     ]

@@ -13,7 +13,7 @@ import numpy as np
 from scaling.data.batches import IGNORED, Batch, GlobalBatch, validation_sets
 from scaling.spec.data import DataSpec
 
-SHARE_OF_SET, FEWEST_TOKENS, MOST_TOKENS = 1 / 32, 2**10, 2**17
+SHARE_OF_SET, FEWEST_TOKENS, MOST_TOKENS = 1 / 32, 2**12, 2**17
 TRAINED_FOR_EACH_SCORED = 32
 """Tokens. Scoring one costs about a third of training on one, so this takes 1% of the time."""
 POINTS_PER_DOUBLING = 8

@@ -22,7 +22,7 @@ def test_it_scores_at_most_a_token_for_each_32_trained(sweep_file, corpus, batch
     while (step := curve.next_after(step)) <= steps:
         points += 1
     assert points * max(curve.sample.tokens, batch_tokens) <= steps * batch_tokens / 32
-    assert points > 20 or steps < 100_000
+    assert points > 10 or steps < 100_000
 
 
 def test_sentence_pairs_are_sampled_at_every_length(sweep_file, pair_set):
