@@ -59,8 +59,8 @@ START = {
     "drift": (0.001, 0.5),
     "stretch": (0.015, 0.5),
 }
-# The sets are few and alike, so together they count as this many independent tests.
-EVIDENCE = 40
+# The sources are few and alike, so against `START` they count as only this many independent tests.
+EVIDENCE = 2.5
 
 
 class Case(NamedTuple):
@@ -77,8 +77,9 @@ Fitter = Callable[[Case], Surface]
 
 def read_sets(tables: Path, groups: dict[str, str]) -> Iterator[tuple[str, pd.DataFrame]]:
     for source, wanted in groups.items():
-        runs = pd.read_csv(tables / f"{source}.csv").rename(columns={"error": "loss"})
-        labels = runs.get("group", pd.Series("", runs.index)).astype(str)
+        runs = pd.read_csv(tables / f"{source}.csv")
+        runs = runs.rename(columns={"error": "loss"})
+        labels = runs["group"] if "group" in runs.dropna(axis=1) else pd.Series("", runs.index)
         for _, group in runs[labels.str.contains(wanted)].groupby(labels):
             yield source, group[["params", "tokens", "loss"]].astype(float)
 
@@ -157,7 +158,7 @@ def learn(these: list[Case]) -> dict[str, Constants]:
         error, log_width = here + np.tensordot(steps, slopes, 1)
         half = error / np.exp(log_width) * np.log(19)
         score = 2 * np.logaddexp(half, -half) + log_width + 40 * np.hypot(error, 0.003)
-        return EVIDENCE * np.average(score, weights=weights) + 2 * steps @ steps
+        return EVIDENCE * np.average(score, weights=weights) + steps @ steps / 2
 
     found = {}
     for source in ("", *GROUPS):

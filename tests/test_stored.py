@@ -58,6 +58,13 @@ def test_the_fit_predicts_the_same_and_its_runs_fit_the_same(stored):
     assert scaling.recommend(saved, flops=1e13).decision.params == pytest.approx(407_482, rel=1e-3)
 
 
+def test_a_fit_of_version_2_predicts_the_same(stored):
+    found = scaling.predict(stored / "fit-2.json", 1e6, 2e7).iloc[0]
+    assert found[["loss", "low", "high"]].tolist() == pytest.approx(
+        [1.98376402, 1.89194285, 2.09927835]
+    )
+
+
 def test_the_weights_decode_the_same(stored):
     run = scaling.load_run(stored / "sweep")
     assert scaling.generate_text(run, "The baker", Decoding(max_tokens=8)) == "The baker   e  e "

@@ -119,9 +119,12 @@ def test_the_command(cli, tmp_path):
 
 
 def test_on_real_runs_it_beats_random_and_cheapest_first(shared_data):
-    ((_, grid, targets),) = benchmark.replayed("porian", "rw_tuned_short")
     rng = np.random.default_rng(0)
-    tries = [benchmark.errors(grid, targets, 0.2, 0.25, rng) for _ in range(6)]
+    tries = [
+        benchmark.errors(grid, targets, 0.2, 0.25, rng)
+        for _, grid, targets in benchmark.replayed("porian", "chinchilla|tuned_short")
+        for _ in range(2)
+    ]
     _, chosen, random, cheapest, promised, _ = np.mean(tries, axis=0)
     assert chosen < min(random, cheapest, promised)
 

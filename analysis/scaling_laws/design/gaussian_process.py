@@ -53,7 +53,7 @@ class Target:
     """The params and tokens that will be trained instead, such as an over-trained run's."""
 
     def precision(self, params: ArrayLike, tokens: ArrayLike) -> HalfWidths:
-        covariance, _ = self.posterior_covariance(params, tokens, [], [])
+        covariance, _ = self.posterior_covariance(params, tokens, [], [], CONSTANTS.assumed_misfit)
         misfit = self._misfit(_places(params, tokens))
         bracket = anchored.log_loss(misfit.theta, self._asked()[:, :3] - misfit.anchor[:, None])
         # The vertex of a parabola through the three runs moves with the outer two.
@@ -67,12 +67,17 @@ class Target:
         )
 
     def posterior_covariance(
-        self, params: ArrayLike, tokens: ArrayLike, new_params: ArrayLike, new_tokens: ArrayLike
+        self,
+        params: ArrayLike,
+        tokens: ArrayLike,
+        new_params: ArrayLike,
+        new_tokens: ArrayLike,
+        size: float = CONSTANTS.choosing_misfit,
     ) -> tuple[Array, Array]:
         """The covariance of log loss that the runs leave, and the noise of each new run.
 
         Its rows are the new runs, then three at the target: too small, optimal and too large;
-        and then the shipped run, if there is one.
+        and then the shipped run, if there is one. `size` is that of the misfit.
         """
         seen, new = _places(params, tokens), _places(new_params, new_tokens)
         misfit, counts = self._misfit(np.hstack([seen, new])), np.zeros(0, int)
@@ -85,12 +90,8 @@ class Target:
             each.chance * each.covariance for each in priors.language(CONSTANTS, misfit.anchor)
         )
         # The 1 is the variance of the loss's level, which is left to the runs.
-        prior = (
-            1
-            + slopes.T @ law @ slopes
-            + CONSTANTS.assumed_misfit**2 * misfit.between(places, places)
-        )
-        rough = CONSTANTS.roughness * (CONSTANTS.assumed_misfit * misfit.height(places)) ** 2
+        prior = 1 + slopes.T @ law @ slopes + size**2 * misfit.between(places, places)
+        rough = CONSTANTS.roughness * (size * misfit.height(places)) ** 2
         old, rest = slice(len(counts)), slice(len(counts), None)
         observed = prior[old, old] + np.diag(rough[old] + CONSTANTS.noise**2 / counts)
         explained = prior[rest, old] @ np.linalg.solve(observed, prior[old, rest])

@@ -10,36 +10,36 @@ class Constants:
     """`benchmarks/forecast.py --learn` learns those above the line from public sweeps."""
 
     # The language prior: the usual value of each of the law's constants, and the spread of its log.
-    reducible_ratio: float = 0.89
+    reducible_ratio: float = 0.88
     """The reducible-to-irreducible ratio of the loss, where params × tokens is 1e18."""
     fade: float = 0.1
     """The power of compute by which that ratio falls."""
-    ratio_spread: float = 0.07
-    balance_spread: float = 0.8
+    ratio_spread: float = 0.076
+    balance_spread: float = 0.98
     exponent: float = 0.26
-    exponent_spread: float = 0.13
-    exponent_ratio_spread: float = 0.1
+    exponent_spread: float = 0.14
+    exponent_ratio_spread: float = 0.099
     coupling: float = 0.7
-    coupling_spread: float = 0.45
+    coupling_spread: float = 0.5
 
     # The misfit, which is the smooth part of what the law leaves, and the heights that scale it.
     misfit: float = 0.15
     """Its usual size, as a share of a run's height."""
-    length: float = 3.5
+    length: float = 3.7
     """How far it reaches, in log params and log tokens."""
     roughness: float = 0.006
     """The share of its variance that no neighbouring run has in common."""
-    least_height: float = 0.8
+    least_height: float = 0.81
     """The best run's height, as the fall in log loss over this many factors of e in compute."""
-    growth: float = 1.25
+    growth: float = 1.3
     """The power by which height grows with the distance behind the largest run."""
-    undertrained: float = 6.5
+    undertrained: float = 5.8
     """How many times the loss counts that a run owes to having too few tokens for its size."""
-    overtrained: float = 4.5
+    overtrained: float = 4.0
 
     noise: float = 0.003
     """The usual spread of log loss between seeds."""
-    drift: float = 0.001
+    drift: float = 0.00098
     """The error in log loss for each factor of e in compute beyond the runs."""
     stretch: float = 0.015
     """The same, in log params and log tokens."""
@@ -66,6 +66,8 @@ class Constants:
     """A run is set aside if it lies this many standard deviations from what the others imply."""
     assumed_misfit: float = 0.05
     """The size of misfit that is assumed until the runs have told theirs."""
+    choosing_misfit: float = 0.017
+    """Runs are chosen as if it were smaller, which spreads them widely enough to show it."""
     named_law_drift: float = 0.012
     """`drift` for a law that is fitted as in its paper."""
 
