@@ -1,7 +1,7 @@
 """The forecast in simulated worlds: python benchmarks/forecast_worlds.py [WORLDS] [--unseen]
 
-Each class fixes one trait of a world, and leaves the others to chance. The forms of `--unseen` were
-not run until the model was finished.
+Each class fixes one trait of a world, and leaves the others to chance. The forms of `--unseen` had
+no part in choosing the model, apart from one constant: see docs/forecast.md.
 """
 
 import sys

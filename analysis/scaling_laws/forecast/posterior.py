@@ -102,11 +102,9 @@ def posterior(places: Array, log_loss: Array, priors: Priors, constants: Constan
     shared = counts[cell] > 1
     within = (residuals - means[cell])[shared] / np.sqrt(1 - 1 / counts[cell][shared])
     for _ in range(len(counts) // 8):
-        if (outlier := _outlier(runs, pilot)) is None:
+        if not (rest := _without_outlier(runs, pilot)):
             break
-        rest = np.arange(len(runs.log_loss)) != outlier
-        runs = replace(runs, places=runs.places[:, rest], log_loss=runs.log_loss[rest])
-        runs = _with_own_heights(runs, pilot)
+        runs = rest
 
     sizes, noises = np.array(constants.misfit_multiples), np.array(constants.noise_multiples)
     every = _hypotheses(options, runs, constants.misfit * np.r_[0, sizes], constants.noise * noises)
@@ -166,8 +164,20 @@ def _hypotheses(priors: list[Normal], runs: Observed, sizes: Array, noises: Arra
     return Hypotheses(starts, means[prior], precisions[prior], sizes[size], noises[noise])
 
 
-def _outlier(runs: Observed, pilot: Hypotheses) -> int | None:
-    """The run that lies furthest from what all the others imply, if that is wildly far."""
+def _without_outlier(runs: Observed, pilot: Hypotheses) -> Observed | None:
+    """The runs less the one that is furthest from what the others imply, if it is wildly far."""
+    kept = np.arange(len(runs.log_loss)) != _surprises(runs, pilot).argmax()
+    rest = replace(runs, places=runs.places[:, kept], log_loss=runs.log_loss[kept])
+    # A wild run bends the heights so as to excuse itself, so it is judged by those of the others.
+    rest = _with_own_heights(
+        replace(rest, misfit=replace(rest.misfit, theta=pilot.theta[0])), pilot
+    )
+    surprise = _surprises(replace(runs, misfit=rest.misfit), pilot)[~kept][0]
+    return rest if surprise > runs.misfit.constants.outlier**2 else None
+
+
+def _surprises(runs: Observed, pilot: Hypotheses) -> Array:
+    """Each run's squared distance, in standard deviations, from what all the others imply."""
     theta, modes = runs.misfit.theta, runs.modes[1]
     fitted, slopes = anchored.linearised(theta, runs.places - runs.misfit.anchor[:, None])
     covariance = modes * runs.variances @ modes.T
@@ -175,9 +185,8 @@ def _outlier(runs: Observed, pilot: Hypotheses) -> int | None:
     residuals = runs.log_loss - fitted - (pilot.mean[0] - theta) @ slopes
     surprises = (inverse @ residuals) ** 2 / np.diag(inverse)
     # What is left without that run tells whether the whole table is noisier than usual.
-    usual = max((residuals @ inverse @ residuals - surprises.max()) / (len(fitted) - 1), 1)
-    wild = surprises.max() > runs.misfit.constants.outlier**2 * usual
-    return int(surprises.argmax()) if wild else None
+    usual = (residuals @ inverse @ residuals - surprises) / (len(fitted) - 1)
+    return surprises / np.maximum(usual, 1)
 
 
 def _fit(

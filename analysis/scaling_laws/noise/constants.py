@@ -54,7 +54,7 @@ class Constants:
     unrelated: tuple[float, ...] = (1, 1, 0.3, 1, 0.9)
     """The ratio, balance, exponent, exponent ratio and coupling of a sweep of anything."""
     unrelated_spreads: tuple[float, ...] = (2.5, 2, 0.5, 0.3, 0.4)
-    unrelated_stretch: float = 0.1
+    unrelated_stretch: float = 0.14
     misfit_multiples: tuple[float, ...] = (1 / 3, 0.6, 1, 1.7, 3, 9)
     """What a table's misfit may be, in multiples of the usual; and likewise its noise."""
     noise_multiples: tuple[float, ...] = (0.003, 1 / 9, 1 / 3, 1, 3, 9)
