@@ -23,17 +23,17 @@ from scaling_laws.tables.states import NEAR_THE_END
 from scaling_laws.tables.table import Table, TableSource, read_table
 from scaling_laws.wording import Stated, Statement, format_loss
 
-LEAST_MARGIN = 0.0125
+LEAST_MARGIN = 0.014
 """A run this close to its forecast is on track, since few forecasts are better."""
-FORECAST_SHARE = 0.6
-"""Of the forecast's spread, in the margin. All of it would hide most faults of 2%."""
+FORECAST_SHARE = 0.5
+"""Of the forecast's interval, in the margin. All of it would hide most faults of 2%."""
 SETBACK_SPREADS, LEAST_SETBACK = 3, 0.01
 SETBACK_ORIGINS = (0.75, 0.5, 0.33)
 """The shares of the curve so far from which its present loss is projected."""
 VALIDATION = "validation_loss"
 """The column of a sweep's curves that is not their training loss."""
 
-_ONE_IN_TWENTY, _ONE_IN_TEN = NormalDist().inv_cdf(0.95), NormalDist().inv_cdf(0.9)
+_ONE_IN_TWENTY = NormalDist().inv_cdf(0.95)
 
 
 @dataclass(frozen=True)
@@ -238,7 +238,7 @@ def _project(
 def margin_of(projection_spread: float, forecast_spread: float) -> float:
     """The gap to the forecast that about one healthy run in ten exceeds."""
     spread = math.hypot(projection_spread, FORECAST_SHARE * forecast_spread)
-    return max(LEAST_MARGIN, _ONE_IN_TEN * spread)
+    return max(LEAST_MARGIN, _ONE_IN_TWENTY * spread)
 
 
 def _ends(

@@ -16,20 +16,19 @@ from scaling_laws.progress.curve import Curve, Measured
 
 WINDOWS = (0.01, 0.03, 0.1, 0.2, 0.4, 0.7)
 """The widths, in log tokens, over which the present loss may be averaged."""
-WINDOW_COST = 0.1
+WINDOW_COST = 0.15
 """The share of any extra fall that a wider window is taken to add to the error."""
-LOOK_BACK = 2.5
+LOOK_BACK = 2
 """The slope is measured over this factor in tokens."""
-POWER, CARRY_SPREAD = 1.0, 0.5
+POWER, CARRY_SPREAD = 1.5, 0.8
 """The slope carries on as this power of tokens would, give or take this much in its log."""
 
 # The spreads of the Gaussian process, as shares of the fall.
-RATIO_TREND, SCALE_TREND = 0.08, 0.03
+RATIO_TREND, SCALE_TREND = 0.12, 0.03
 """For each factor of e in tokens per parameter, and in both size and tokens."""
 MISFIT, LENGTH = 0.015, 2.0
-OWN = 0.007
-UNLIKE = 0.03
-"""Of a finished run's difference in slope, which counts as its noise."""
+OWN, FAR = 0.007, 0.006
+"""A run's own part, and what that gains with its squared distance from the run in progress."""
 SPREAD_SPREAD = 0.8
 """How far the logs of `MISFIT` and `OWN` may be from these values."""
 LEAST_FALL = 1e-3
@@ -42,7 +41,7 @@ OUTLIER = 5
 MOST_RUNS = 40
 
 # The standard scores of the slope's carry, the misfit and a run's own part that are averaged over.
-_SCORES = np.reshape(np.meshgrid(np.arange(-2.5, 3, 0.5), range(-2, 4), range(-2, 4)), (3, -1, 1))
+_SCORES = np.reshape(np.meshgrid(np.arange(-2.5, 3, 0.5), range(-3, 4), range(-3, 4)), (3, -1, 1))
 
 
 class TooEarly(UserError):
@@ -107,8 +106,7 @@ def project_log_loss(
     carry = usual_carry * np.exp(CARRY_SPREAD * _SCORES[0])
     noise = (1 + carry) ** 2 * now_variance + carry**2 * before_variance + np.r_[end_variance, 0]
     size = abs(np.median(fall[:3])) + LEAST_FALL
-    own = (OWN * size) ** 2 + (UNLIKE * usual_carry * (slope - slope[-1])) ** 2
-    covariance = _covariance(_places(run, runs), size, own + (OWN_OFFSET * offsets) ** 2, noise)
+    covariance = _covariance(_places(run, runs), size, offsets, noise)
     # One text's loss is nearly a power of another's, so the offset changes with the level.
     level = offsets * (now - now[-1]) / max(now.std(), 0.01)
     covariance += np.outer(level, level)
@@ -132,13 +130,14 @@ def _places(run: Run, others: Sequence[Run]) -> Array:
     return np.log([[each.params / run.params, each.tokens / run.tokens] for each in others])
 
 
-def _covariance(places: Array, size: float, own: Array, noise: Array) -> Array:
+def _covariance(places: Array, size: float, offsets: float, noise: Array) -> Array:
     """[scores, run, run]: of the fall that the slope does not explain. Its mean is left free."""
     ratio, scale = places @ [-RATIO_TREND, RATIO_TREND], places.mean(1) * SCALE_TREND
     misfit_multiple, own_multiple = np.exp(2 * SPREAD_SPREAD * _SCORES[1:])
     apart = np.abs(places[:, None] - places)
     smooth = misfit_multiple[..., None] * MISFIT**2 * matern(np.hypot(*apart.T) / LENGTH)
     smooth += np.outer(ratio, ratio) + np.outer(scale, scale)
+    own = size**2 * (OWN**2 + (FAR * (places**2).sum(1)) ** 2) + (OWN_OFFSET * offsets) ** 2
     alone = np.eye(len(places))
     shared = np.maximum(alone, SHARED_NOISE * (apart[..., 1] < 0.03))
     noises = shared * np.sqrt(noise[:, None] * noise[..., None])
