@@ -26,8 +26,8 @@ from tests.laws.synthetic_curves import random_world  # noqa: E402
 CURVES = ROOT.parent / "shared" / "data" / "curves" / "hagele.csv"
 SHARES = (0.1, 0.3, 0.9)
 BEHIND = 1.02
-WORLDS = range(100, 130)
-"""The constants were chosen with worlds 0 to 23 in view."""
+WORLDS = range(300, 340)
+"""The constants were chosen with other worlds in view."""
 
 
 class Case(NamedTuple):
@@ -48,6 +48,15 @@ def public_cases() -> Iterator[Case]:
             for _, run in points[compute >= least * compute.max()].groupby("run"):
                 curve, end = run[["tokens", "loss"]], run["loss"].iloc[-1]
                 yield Case(f"Hägele, R = {factor}", smaller, run["params"].max(), curve, end)
+
+
+def gemstones_cases() -> Iterator[Case]:
+    """Runs without a cooldown, which were not looked at until the constants were chosen."""
+    points = pd.read_csv(forecast.TABLES / "gemstones.csv").query("group == 'constant_lr'")
+    smaller = read_table(points[points["params"] < 2e8])
+    for _, run in points[points["params"] > 9e8].sort_values("tokens").groupby("run"):
+        curve, end = run[["tokens", "loss"]], run["loss"].iloc[-1]
+        yield Case("Gemstones", smaller, run["params"].max(), curve, end)
 
 
 def simulated_cases() -> Iterator[Case]:
@@ -127,7 +136,7 @@ def verdicts_on_final_losses(error: float = 0.004) -> pd.DataFrame:
 
 
 def main(folders: list[str]) -> bool:
-    cases = [*public_cases(), *simulated_cases()]
+    cases = [*public_cases(), *gemstones_cases(), *simulated_cases()]
     cases += [case for folder in folders for case in own_cases(folder)]
     rows = []
     for case in cases:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -114,5 +114,8 @@ def _noise(at: Array, values: Array) -> Array:
     share = (at[1:-1] - at[:-2]) / (at[2:] - at[:-2])
     off = values[1:-1] - (1 - share) * values[:-2] - share * values[2:]
     sizes = pd.Series(np.abs(off) / np.sqrt(1 + share**2 + (1 - share) ** 2))
-    typical = sizes.rolling(41, center=True, min_periods=1).median()
-    return 1.4826 * np.pad(typical.to_numpy(), 1, "edge")
+    nearby: dict[str, Any] = {"window": 41, "center": True, "min_periods": 1}
+    without_spikes = sizes.clip(upper=4 * sizes.rolling(**nearby).median())
+    variance = (without_spikes**2).rolling(**nearby).mean().to_numpy()
+    # A few points may be close to a line by luck.
+    return np.pad(np.sqrt(variance.clip(0) * (1 + 4 / len(sizes))), 1, "edge")

@@ -30,6 +30,8 @@ FORECAST_SHARE = 0.5
 SETBACK_SPREADS, LEAST_SETBACK = 3, 0.01
 SETBACK_ORIGINS = (0.75, 0.5, 0.33)
 """The shares of the curve so far from which its present loss is projected."""
+FEWEST_TRAINING_POINTS = 20
+"""A curve with fewer is one of evaluations, since trainers log their own loss often."""
 VALIDATION = "validation_loss"
 """The column of a sweep's curves that is not their training loss."""
 
@@ -205,8 +207,12 @@ def _project(
             second = project_score(training, others.runs, others.results)
     own, result, setback = _ends(run, finished, second)
     notes = []
-    if column == VALIDATION and not names.is_held_out(loss_name):
-        notes.append(f"{loss_name} is as smooth as the sweep's {VALIDATION}, and was taken for it.")
+    if _has_validation(table) and not _kind(loss_name):
+        kind = "validation" if column == VALIDATION else "training"
+        notes.append(
+            f"Column {loss_name} looks like a {kind} loss, and was taken for one. Name it val_loss"
+            " or train_loss to settle that."
+        )
     if run.curve.in_spike:
         notes.append("The curve ends in a spike, which is left out unless it lasts.")
     if setback:
@@ -294,10 +300,10 @@ def _forecast(run: Run, finished: Finished) -> Estimate | None:
 
 
 def _column_like(curve: Curve, loss_name: str, table: Table) -> str:
-    """Of a sweep's two curves, the one that this name means, or else the one as noisy as this."""
+    """Of a sweep's two curves, the one that this name means, or else the one that it looks like."""
     if table.curves is None or not _has_validation(table) or _kind(loss_name) == "train":
         return "loss"
-    if _kind(loss_name) == "held out":
+    if _kind(loss_name) == "held out" or len(curve.tokens) < FEWEST_TRAINING_POINTS:
         return VALIDATION
     points = table.curves.dropna(subset=VALIDATION)
     longest = table.curves[table.curves["run"] == points.nlargest(1, "flops")["run"].item()]

@@ -9,7 +9,7 @@ from scaling_base.errors import UserError, errors_in, suggest
 from scaling_base.files import user_path
 from scaling_base.layout import some
 from scaling_laws.progress.curve import Curve, Measured
-from scaling_laws.progress.remaining import Run
+from scaling_laws.progress.remaining import Run, TooEarly
 from scaling_laws.result import require_one_group
 from scaling_laws.tables import columns as names
 from scaling_laws.tables.files import numbered, read_cells
@@ -23,6 +23,14 @@ from scaling_laws.tables.table import Table, TableSource, read_table
 
 FEWEST_POINTS = 4
 """Of a finished run's curve."""
+FEWEST_UNNAMED_POINTS = 20
+"""With neither names nor steps, fewer rows of one size are taken for as many finished runs."""
+
+_NO_CURVES = (
+    "has no finished run with a loss curve, and final losses cannot tell what the cooldown will"
+    " gain; give a sweep folder, a folder of logs, a W&B project, or a table with run, params,"
+    " tokens and loss at each evaluation"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +52,15 @@ def finished_runs(table: Table, running: Run, column: str = "loss") -> Finished:
         str(name): Curve.of(logged["tokens"], logged[column])
         for name, logged in points.groupby("run")
     }
+    fewest = FEWEST_POINTS
+    if table.curves is None and "step" not in points and table.rows["run"].is_unique:
+        fewest = FEWEST_UNNAMED_POINTS
+    if "final" in points and points["final"].all():
+        raise UserError(_NO_CURVES)
     rows = table.rows if table.curves is not None else _final_rows(points, curves)
     rows = rows[[not _is_copy(row, curves.get(row["run"]), running) for _, row in rows.iterrows()]]
     rows = rows.assign(reason=reasons_to_leave_out(rows, table.loss_name, ()))
     fitted = rows[rows["reason"] == ""]
-    require_one_group([str(label) for label in fitted["group"].unique()])
     runs = [
         Run(row["run"], row["params"], row["tokens"], curve)
         for _, row in fitted.iterrows()
@@ -57,15 +69,11 @@ def finished_runs(table: Table, running: Run, column: str = "loss") -> Finished:
     runs = [
         run
         for run in _with_trunks(runs)
-        if len(run.curve.tokens) >= FEWEST_POINTS and run.share >= NEAR_THE_END
+        if len(run.curve.tokens) >= fewest and run.share >= NEAR_THE_END
     ]
     if not runs:
-        refusal = (
-            "has no finished run with a loss curve, and final losses cannot tell what the cooldown"
-            " will gain; give a sweep folder, a folder of logs, a W&B project, or a table with run,"
-            " params, tokens and loss at each evaluation"
-        )
-        raise UserError(explained(refusal, rows))
+        raise UserError(explained(_NO_CURVES, rows))
+    require_one_group([str(label) for label in fitted["group"].unique()])
     if table.curves is None:
         results = [run.curve.end() for run in runs]
         return Finished(fitted[fitted["run"].isin([run.name for run in runs])], runs, results)
@@ -166,6 +174,8 @@ def _cells_table(
         losses = names.loss_candidates(logged)
         found = [name for one in preferred for name in logged if one in (name, names.leaf(name))]
         found = found[:1] or [name for name in losses if names.is_held_out(name)] or losses
+    if not found and names.loss_candidates(columns):
+        raise TooEarly("it is too early to tell: no loss has been logged")
     if len(found) != 1:
         raise UserError(f"choose the loss with --curve-loss-column, from {some(found or columns)}")
     values = pd.Series(texts(cells[found[0]]), cells.index).str.lower()

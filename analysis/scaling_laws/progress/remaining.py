@@ -23,6 +23,9 @@ LOOK_BACK = 2
 POWER, CARRY_SPREAD = 1.5, 0.8
 """The slope carries on as this power of tokens would, give or take this much in its log."""
 
+FADE = 0.04
+"""The share by which the fall usually shrinks, for each factor of e in both size and tokens."""
+
 # The spreads of the Gaussian process, as shares of the fall.
 RATIO_TREND, SCALE_TREND = 0.12, 0.03
 """For each factor of e in tokens per parameter, and in both size and tokens."""
@@ -34,7 +37,7 @@ SPREAD_SPREAD = 0.8
 LEAST_FALL = 1e-3
 OWN_OFFSET = 0.3
 """The part of the spread between curves' ends and final scores that is each run's own."""
-SHARED_NOISE = 0.7
+SHARED_NOISE, SAME_BUDGET = 0.7, 0.03
 """The correlation of the noise in two runs of one budget, which often read the same batches."""
 OUTLIER = 5
 """A run is set aside if it lies this many standard deviations from what the others imply."""
@@ -106,11 +109,13 @@ def project_log_loss(
     carry = usual_carry * np.exp(CARRY_SPREAD * _SCORES[0])
     noise = (1 + carry) ** 2 * now_variance + carry**2 * before_variance + np.r_[end_variance, 0]
     size = abs(np.median(fall[:3])) + LEAST_FALL
-    covariance = _covariance(_places(run, runs), size, offsets, noise)
+    places = _places(run, runs)
+    covariance = _covariance(places, size, offsets, noise)
     # One text's loss is nearly a power of another's, so the offset changes with the level.
     level = offsets * (now - now[-1]) / max(now.std(), 0.01)
     covariance += np.outer(level, level)
-    rest, variance, weights = _last_given_others(covariance, fall - carry * slope[:-1])
+    unexplained = fall - carry * slope[:-1] + FADE * size * places[:-1].mean(1)
+    rest, variance, weights = _last_given_others(covariance, unexplained)
     final = now[-1] - carry[:, 0] * slope[-1] - rest
     mean = weights @ final
     return Measured(float(mean), float(weights @ (variance + (final - mean) ** 2)))
@@ -139,7 +144,7 @@ def _covariance(places: Array, size: float, offsets: float, noise: Array) -> Arr
     smooth += np.outer(ratio, ratio) + np.outer(scale, scale)
     own = size**2 * (OWN**2 + (FAR * (places**2).sum(1)) ** 2) + (OWN_OFFSET * offsets) ** 2
     alone = np.eye(len(places))
-    shared = np.maximum(alone, SHARED_NOISE * (apart[..., 1] < 0.03))
+    shared = (1 - SHARED_NOISE) * alone + SHARED_NOISE * matern(apart[..., 1] / SAME_BUDGET)
     noises = shared * np.sqrt(noise[:, None] * noise[..., None])
     return 1 + size**2 * smooth + noises + (own_multiple * own)[..., None] * alone
 

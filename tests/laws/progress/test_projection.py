@@ -160,6 +160,12 @@ def test_a_run_that_stopped_before_its_cooldown_does_not_bend_the_projection():
     assert found.loss == approx(projected().loss, rel=0.002)
 
 
+def test_a_dense_grid_of_budgets_that_are_nearly_alike():
+    sizes, ratios = np.geomspace(1.5e8, 2e8, 10), np.geomspace(15, 25, 6)
+    smaller = World(points=20, noise=0.01).sweep(np.random.default_rng(0), sizes, ratios)
+    assert projected(smaller=smaller).loss == approx(made()[2].loss, rel=0.03)
+
+
 def test_cooldowns_that_were_logged_apart_from_their_trunks():
     world, logs = replace(World(), noise=0, luck=0), []
     for params, runs in world.sweep(np.random.default_rng(0)).groupby("params"):
@@ -180,6 +186,8 @@ def test_training_loss_is_not_held_to_a_forecast_of_validation_loss():
     ("change", "words"),
     [
         (lambda smaller, _: {"smaller": smaller.groupby("run").tail(1)}, "no finished run with a"),
+        (lambda smaller, _: {"smaller": smaller.assign(final=True)}, "no finished run with a"),
+        (lambda smaller, _: {"smaller": smaller[9::20].drop(columns="run")}, "no finished run"),
         (lambda smaller, _: {"smaller": "published:hoffmann"}, "is a law"),
         (
             lambda smaller, _: {
