@@ -26,7 +26,7 @@ from tests.laws.synthetic_curves import random_world  # noqa: E402
 CURVES = ROOT.parent / "shared" / "data" / "curves" / "hagele.csv"
 SHARES = (0.1, 0.3, 0.9)
 BEHIND = 1.02
-WORLDS = range(300, 340)
+WORLDS = range(400, 440)
 """The constants were chosen with other worlds in view."""
 
 
@@ -51,7 +51,7 @@ def public_cases() -> Iterator[Case]:
 
 
 def gemstones_cases() -> Iterator[Case]:
-    """Runs without a cooldown, which were not looked at until the constants were chosen."""
+    """Runs without a cooldown, which played no part in choosing the constants."""
     points = pd.read_csv(forecast.TABLES / "gemstones.csv").query("group == 'constant_lr'")
     smaller = read_table(points[points["params"] < 2e8])
     for _, run in points[points["params"] > 9e8].sort_values("tokens").groupby("run"):

@@ -23,11 +23,11 @@ LOOK_BACK = 2
 POWER, CARRY_SPREAD = 1.5, 0.8
 """The slope carries on as this power of tokens would, give or take this much in its log."""
 
-FADE = 0.04
+FADE = 0.06
 """The share by which the fall usually shrinks, for each factor of e in both size and tokens."""
 
 # The spreads of the Gaussian process, as shares of the fall.
-RATIO_TREND, SCALE_TREND = 0.12, 0.03
+RATIO_TREND, SCALE_TREND = 0.12, 0.06
 """For each factor of e in tokens per parameter, and in both size and tokens."""
 MISFIT, LENGTH = 0.015, 2.0
 OWN, FAR = 0.007, 0.006
