@@ -7,12 +7,13 @@ from typing import Any, overload
 
 from pydantic import BaseModel
 
+from scaling.advise.recommend.blueprint import sweep_folder
 from scaling.advise.recommend.run_file import FORECAST_VERSION
 from scaling.spec.record import Quantity
 from scaling.sweep.file import SweepFile
 from scaling.sweep.grid import expand_points
 from scaling.sweep.settings_file import read_settings, validate
-from scaling.sweep.store.folder import SweepFolder, is_sweep_folder
+from scaling.sweep.store.folder import SweepFolder
 from scaling.sweep.store.records import Json
 from scaling.sweep.store.tables import curves_table, run_rows, runs_table
 from scaling_base.errors import UserError, errors_in, unknown_version
@@ -179,8 +180,8 @@ def check(
         return _check_frozen(user_path(str(source)), loss)
     if loss is not None:
         raise UserError("--loss is the result of a finished run; give it or --curve, not both")
-    if folder := _sweep_folder(curve):
-        if not (finished := _sweep_folder(source)) or any([params, tokens, forecast]):
+    if folder := sweep_folder(curve):
+        if not (finished := sweep_folder(source)) or any([params, tokens, forecast]):
             raise UserError(f"{curve} is a sweep folder, and goes with only another as SOURCE")
         return _project_chosen(folder, finished, run, options)
     frozen = None
@@ -193,16 +194,15 @@ def check(
                 raise UserError(f"{forecast}: the run {mismatch}")
     if params is None or tokens is None:
         raise UserError("say what the run is: its --params, and the --tokens that it will end at")
-    if folder := _sweep_folder(source):
-        options = _reading(frozen, options) if frozen else options
+    folder = sweep_folder(source)
     return project(
-        _table(folder, options) if folder else source,
+        _table(folder, options, frozen) if folder else source,
         curve,
         params,
         tokens,
         run=run,
         forecast=frozen.estimate if frozen else None,
-        options=options,
+        options=None if folder else options,
         curve_options=curve_options,
     )
 
@@ -229,11 +229,6 @@ def _check_frozen(path: Path, loss: float | str | None) -> Check:
             " `scaling recommend --write FILE` makes, or project a run with --curve"
         )
     return Check(tuple(outcomes))
-
-
-def _sweep_folder(source: TableSource) -> SweepFolder | None:
-    is_folder = isinstance(source, str | Path) and is_sweep_folder(user_path(source))
-    return SweepFolder.open(user_path(str(source))) if is_folder else None
 
 
 def _is_in_progress(folder: SweepFolder, row: Json) -> bool:
@@ -269,7 +264,7 @@ def _project_stored(
     options: TableOptions,
 ) -> Projection:
     """Projects a run of `folder` from those of `finished`, which may be the same folder."""
-    table = _table(finished, _reading(frozen, options) if frozen else options)
+    table = _table(finished, options, frozen)
     if not (table.rows["state"] == "done").any():
         raise UserError(
             f"{finished.path} has no finished run to compare it with; name the sweep that has, as"
@@ -290,15 +285,13 @@ def _project_stored(
     )
 
 
-def _reading(frozen: Forecast, options: TableOptions) -> TableOptions:
-    """A sweep is read in the loss that was forecast."""
-    return replace(options, loss_column=options.loss_column or frozen.loss_name)
-
-
-def _table(folder: SweepFolder, options: TableOptions) -> Table:
+def _table(folder: SweepFolder, options: TableOptions, frozen: Forecast | None) -> Table:
+    """A sweep's runs and curves, in the loss that was forecast if it has that."""
+    runs = runs_table(folder.path)
+    if frozen and frozen.loss_name in runs:
+        options = replace(options, loss_column=options.loss_column or frozen.loss_name)
     with errors_in(folder.path):
-        table = read_table(runs_table(folder.path), options)
-    return replace(table, curves=curves_table(folder.path))
+        return replace(read_table(runs, options), curves=curves_table(folder.path))
 
 
 def outcomes_in(folder: SweepFolder) -> list[Outcome]:

@@ -285,7 +285,7 @@ def _setback(run: Run, finished: list[Run]) -> tuple[float, float] | None:
     others = [each.mean(start, run.share) for each in finished]
     for share in run.share * np.array(SETBACK_ORIGINS):
         with suppress(TooEarly):
-            expected = project_log_loss(run, share, finished, others)
+            expected = project_log_loss(run, share, finished, others, (start + run.share) / 2)
             rise, spread = now.value - expected.value, (now.variance + expected.variance) ** 0.5
             if rise > max(LEAST_SETBACK, SETBACK_SPREADS * spread):
                 return share, rise

@@ -23,7 +23,7 @@ LOOK_BACK = 2
 POWER, CARRY_SPREAD = 1.5, 0.8
 """The slope carries on as this power of tokens would, give or take this much in its log."""
 
-FADE = 0.06
+FADE = 0.05
 """The share by which the fall usually shrinks, for each factor of e in both size and tokens."""
 
 # The spreads of the Gaussian process, as shares of the fall.
@@ -73,11 +73,17 @@ class Run:
 
 
 def project_log_loss(
-    run: Run, share: float, finished: Sequence[Run], ends: Sequence[Measured], offsets: float = 0
+    run: Run,
+    share: float,
+    finished: Sequence[Run],
+    ends: Sequence[Measured],
+    until: float = 1,
+    offsets: float = 0,
 ) -> Measured:
     """Where the run will be when the finished runs were at their `ends`, from its first `share`.
 
-    `offsets` is the spread of what `ends` owe to being measured on other text than the curves.
+    They were there at the share `until`. `offsets` is the spread of what `ends` owe to being
+    measured on other text than the curves.
     """
     firsts = sorted(each.first_share for each in finished)
     earliest = max(run.first_share, firsts[:3][-1])
@@ -105,7 +111,7 @@ def project_log_loss(
     slope, fall = before - now, now[:-1] - end
 
     at_now, at_before = np.sqrt([start * share, back * start]) ** -POWER
-    usual_carry = (at_now - 1) / (at_before - at_now)
+    usual_carry = (at_now - until**-POWER) / (at_before - at_now)
     carry = usual_carry * np.exp(CARRY_SPREAD * _SCORES[0])
     noise = (1 + carry) ** 2 * now_variance + carry**2 * before_variance + np.r_[end_variance, 0]
     size = abs(np.median(fall[:3])) + LEAST_FALL
@@ -126,7 +132,9 @@ def project_score(run: Run, finished: Sequence[Run], scores: Sequence[Measured])
     offsets = np.array(scores)[:, 0] - [each.curve.end().value for each in finished]
     offset = float(np.median(offsets))
     ends = [Measured(value - offset, variance) for value, variance in scores]
-    found = project_log_loss(run, run.share, finished, ends, robust_spread(offsets - offset))
+    found = project_log_loss(
+        run, run.share, finished, ends, offsets=robust_spread(offsets - offset)
+    )
     return Measured(found.value + offset, found.variance)
 
 
