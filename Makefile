@@ -4,16 +4,20 @@ BIN = .venv/bin
 # what they need instead.
 TRAINERS = ai2-olmo-core==3.0.0 cached-path==1.8.10 torchtitan==0.5.0
 
-.PHONY: demo test test-cuda lint
+.PHONY: demo test test-cuda test-thorough lint
 
 demo: .venv/installed
 	$(BIN)/scaling demo --out demo
 
 test: .venv/installed
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile -m "not thorough"
 
 test-cuda: .venv-cuda/installed
-	tests/null_gpu/run .venv-cuda pytest -n 2 tests/cuda
+	tests/null_gpu/run .venv-cuda pytest -n 2 -m "not thorough" tests/cuda
+
+test-thorough: .venv/installed .venv-cuda/installed
+	$(BIN)/pytest -n 2 -m thorough
+	tests/null_gpu/run .venv-cuda pytest -n 2 -m thorough tests/cuda
 
 lint: .venv/installed
 	$(BIN)/ruff check .

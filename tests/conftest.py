@@ -39,6 +39,11 @@ def shared_data():
     return folder
 
 
+def thorough(*values):
+    """A case of a test that `make test` leaves to `make test-thorough`."""
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 @pytest.fixture(scope="session")
 def cli():
     """Runs the real command. `ok=False` expects a refusal: a message, and no traceback."""

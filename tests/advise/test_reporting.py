@@ -78,7 +78,7 @@ def test_the_answer_is_first_and_every_figure_follows(visit, full):
     answer = recommend(full.sections[0].scene.fit, flops=4e21)
     assert page.locator("h2:visible").first.inner_text() == answer.statement().headline
     figures = page.eval_on_selector_all("figure", "all => all.map(each => each.dataset.name)")
-    assert figures == list(PLOTS)
+    assert figures == [name for name in PLOTS if not name.startswith("score-")]
 
 
 def test_the_control_moves_the_answer_and_its_marker(visit, full):

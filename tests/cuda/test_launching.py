@@ -55,6 +55,7 @@ def test_a_job_with_no_sound_node_ends_and_says_why(sweep_file, gpu_profile, out
     assert "on n1: GPU 0 does not start" in row["cause"]
 
 
+@pytest.mark.thorough
 def test_a_pilot_finds_idle_gpus_and_its_trunks_resume_on_one(
     monkeypatch, paced, gpu_profile, on_cpu, tmp_path, out
 ):

@@ -6,6 +6,7 @@ import pytest
 
 from scaling.launch.planning.estimate import plan
 from scaling.spec.cost.memory import peak_bytes
+from tests.conftest import thorough
 from tests.null_gpu.measure import alone_among, in_new_process, measure
 
 GPT2, LLAMA3 = 50_257, 128_256
@@ -51,9 +52,9 @@ def assert_as_planned(spec, placement):
         ("200M", {"model": {"attention": "sliding-window", "kv_heads": 2, "context": 16_384}}),
         ("400M", {"train": {"precision": "fp32"}}),
         ("1B", {"train": {"optimizer": "muon"}}),
-        ("1.3B", {"model": {"context": 32_768}}),
+        ("1.3B", {"model": {"context": 32_768}, "gpus": 8}),
         ("3B", {"gpus": 8, "zero_stage": 1}),
-        ("7B", {"vocabulary": LLAMA3, "model": {"preset": "llama", "context": 4096}}),
+        thorough("7B", {"vocabulary": LLAMA3, "model": {"preset": "llama", "context": 4096}}),
         ("13B", {"gpus": 8}),
     ],
     ids=str,
@@ -62,6 +63,7 @@ def test_what_plan_places_uncompiled_fits_as_it_says(planned, params, settings):
     assert_as_planned(*planned(params, compile=False, **settings))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("params", "settings"), [("5M", {}), ("13B", {"gpus": 64})], ids=str)
 def test_what_plan_places_compiled_fits_as_it_says(planned, params, settings):
     spec, placement = planned(params, **settings)

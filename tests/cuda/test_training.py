@@ -8,6 +8,7 @@ import pytest
 from scaling.data.prepare import standard_library_files
 from scaling.launch.progress import status
 from scaling.sweep.store.folder import SweepFolder
+from tests.conftest import thorough
 from tests.launch import watch
 
 # A low rate, so that training does not amplify rounding. The cooldown outlasts several stretches.
@@ -55,10 +56,10 @@ def test_text_goes_through_to_a_recommendation(cli, sweep_file, on_cpu, tmp_path
     ("model", "objective", "train"),
     [
         ({"kv_heads": 1}, "next-token", {"optimizer": "muon"}),
-        ({"preset": "bert-base", "dropout": 0}, "masked-lm", {}),
+        thorough({"preset": "bert-base", "dropout": 0}, "masked-lm", {}),
         ({"preset": "t5-small", "dropout": 0}, "span-corruption", {}),
-        ({"preset": "transformer-base", "dropout": 0}, "prefix-lm", {}),
-        ({"family": "encoder-decoder"}, "translation", {"label_smoothing": 0.1}),
+        thorough({"preset": "transformer-base", "dropout": 0}, "prefix-lm", {}),
+        thorough({"family": "encoder-decoder"}, "translation", {"label_smoothing": 0.1}),
         ({"family": "lstm", "depth": 1}, "next-token", {}),
     ],
     ids=["decoder-muon", "encoder", "span-corruption", "prefix-lm", "translation", "lstm"],
@@ -83,7 +84,7 @@ def test_each_family_and_objective_by_default(
     assert targets == (set() if model.get("family") == "lstm" else {"sm_90"})
 
 
-@pytest.mark.parametrize("stage", range(4))
+@pytest.mark.parametrize("stage", [thorough(0), thorough(1), 2, 3])
 def test_each_zero_stage_on_two_ranks(monkeypatch, sweep_file, on_cpu, out, stage):
     """The second run resumes from the first one's branch point."""
     monkeypatch.setenv("NULL_GPUS", "2")
@@ -108,6 +109,7 @@ def test_running_out_of_memory_shrinks_the_micro_batch(monkeypatch, sweep_file, 
     assert_same_training(out, on_cpu(sweep), FP32)
 
 
+@pytest.mark.thorough
 def test_a_node_with_an_empty_cache_takes_the_sweeps_compiled_code(
     monkeypatch, sweep_file, tmp_path, out
 ):

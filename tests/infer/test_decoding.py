@@ -52,7 +52,8 @@ def test_decoding_matches_transformers(preset, beams, tmp_path):
     prompts = torch.zeros(6, 1, dtype=torch.long) if source else tokens(6, 4)
     decoding = Decoding(max_tokens=12, beams=beams)
     end = decode(Sequences(model, spec, prompts, *source), decoding, None)[0][-1]
-    save_for_transformers(spec, model, {"eos": end, "pad": end, "decoder_start": 0}, tmp_path)
+    ids = {"eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": 0}
+    save_for_transformers(spec, model, ids, tmp_path)
     kind = transformers.AutoModelForSeq2SeqLM if source else transformers.AutoModelForCausalLM
     inputs, mask = source or (prompts, torch.ones_like(prompts))
     theirs = kind.from_pretrained(tmp_path).generate(

@@ -65,6 +65,7 @@ def shrunk(name, sweep_file):
     return sweep_file(f"{name}.yaml", **short | kept | TINY[name])
 
 
+@pytest.mark.thorough
 def test_each_fixed_design_trains(sweep_file, tmp_path):
     out = tmp_path / "out"
     names = {name: submit(shrunk(name, sweep_file), out).runs for name in list(TINY)[:-1]}

@@ -339,6 +339,7 @@ def test_a_broken_client_does_not_stop_training(sweep_file, tmp_path, monkeypatc
     assert "broken client" in next(out.glob("trunks/*/wandb.log")).read_text()
 
 
+@pytest.mark.thorough
 def test_a_requeued_job_continues_its_run(
     slurm, sweep_file, profile_file, server, online, tmp_path
 ):

@@ -165,7 +165,9 @@ class Adviser:
         run = run_of(ideal.params, self.limits.max_params)
         if is_timed and run.flops < 0.95 * ideal.flops:
             best = self._frontier().best_params(self._with_serving(run.flops, self.limits))
-            run = run_of(float(best), self.limits.max_params)
+            smaller = run_of(float(best), self.limits.max_params)
+            # One that no longer recomputes has more FLOPs again, and is met on the way down.
+            run = smaller if smaller.quote.recomputes == run.quote.recomputes else run
         yield run
         smallest = run.size / _WORTH_NOT_RECOMPUTING
         slowed = is_timed and not request.mfu

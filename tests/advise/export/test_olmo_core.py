@@ -127,6 +127,7 @@ def test_the_trainer_ends_on_our_weights(settings, changes, tmp_path):
         assert_close(module.model(rows), ours(rows), atol=1e-3, rtol=0)
 
 
+@pytest.mark.thorough
 def test_the_script_trains_with_fsdp_in_bf16(tmp_path):
     installed("olmo_core")
     export_run(tmp_path, small_spec(), training(precision="bf16"), placed(recompute=True))

@@ -122,6 +122,7 @@ def test_a_step_has_our_tokens(gpus, micro_batch, used, tmp_path):
     assert (f"The plan was for {gpus} GPUs" in readme) == (used < gpus)
 
 
+@pytest.mark.thorough
 def test_the_example_trains_with_zero_3(tmp_path):
     export_run(tmp_path, small_spec(), training(), placed(zero_stage=3))
     script = (

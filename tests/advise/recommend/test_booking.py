@@ -5,7 +5,7 @@ import math
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -37,6 +37,7 @@ def assert_planned_alike(answer, folder, profile_file):
     max_examples=25,
     derandomize=True,
     deadline=None,
+    phases=[Phase.explicit, Phase.generate],
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(
@@ -51,6 +52,7 @@ def assert_planned_alike(answer, folder, profile_file):
 @example(gpus=64, days=30, context=8192, vocab=128_256, gpu="h100", mfu=None, as_hours=False)
 @example(gpus=256, days=90, context=32_768, vocab=128_256, gpu="h100", mfu=None, as_hours=False)
 @example(gpus=256, days=1, context=32_768, vocab=None, gpu="a100-40gb", mfu=None, as_hours=False)
+@example(gpus=7, days=55, context=8192, vocab=32_000, gpu="a100", mfu=None, as_hours=False)
 @example(gpus=1, days=1, context=32_768, vocab=128_256, gpu="h100", mfu=None, as_hours=False)
 def test_the_written_run_fits_and_fills_its_allocation(
     tmp_path_factory, profile_file, gpus, days, as_hours, **request

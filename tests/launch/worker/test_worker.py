@@ -24,6 +24,7 @@ def test_out_of_memory_shrinks_the_micro_batch_and_not_the_batch(paced, tmp_path
     assert placement["micro_batch"] == 2
 
 
+@pytest.mark.thorough
 def test_out_of_memory_at_one_example_raises_the_zero_stage(paced, tmp_path, out):
     same = {"grid": SHORT, "model": {"context": 32, "custom": "paced:Paced"}}
     watch.train(paced(**same), tmp_path / "roomy")

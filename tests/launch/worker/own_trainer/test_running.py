@@ -28,6 +28,7 @@ def reporting(result):
     ]
 
 
+@pytest.mark.thorough
 def test_the_example_trains_and_fits(cli, out):
     watch.train(ROOT / "sweeps/own-trainer/sweep.yaml", out)
     losses = list(watch.losses(out).values())
