@@ -87,7 +87,8 @@ class Target:
         places = np.hstack([seen, new, self._asked()])
         slopes = anchored.linearised(misfit.theta, places - misfit.anchor[:, None])[1][1:]
         law = sum(
-            each.chance * each.covariance for each in priors.language(CONSTANTS, misfit.anchor)
+            each.chance * each.covariance
+            for each in priors.language(CONSTANTS, misfit.anchor, fades=False)
         )
         # The 1 is the variance of the loss's level, which is left to the runs.
         prior = 1 + slopes.T @ law @ slopes + size**2 * misfit.between(places, places)

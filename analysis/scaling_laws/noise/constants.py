@@ -51,6 +51,8 @@ class Constants:
     """That a sweep is like the prior's, is less like them, or is unrelated."""
     exact_chances: tuple[float, float, float] = (0.001, 0.95, 0.99)
     """For each of those, that it follows the law exactly, as no public sweep does."""
+    language_fades_between: tuple[float, float] = (1e15, 1e10)
+    """In params × tokens. No public sweep is smaller than the first, so none vouches below it."""
     unrelated: tuple[float, ...] = (1, 1, 0.3, 1, 0.9)
     """The ratio, balance, exponent, exponent ratio and coupling of a sweep of anything."""
     unrelated_spreads: tuple[float, ...] = (2.5, 2, 0.5, 0.3, 0.4)

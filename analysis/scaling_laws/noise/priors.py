@@ -32,10 +32,13 @@ def unrelated(constants: Constants) -> list[Normal]:
     return [Normal(mean, covariance, *chances, constants.unrelated_stretch)]
 
 
-def language(constants: Constants, anchor: Array) -> list[Normal]:
+def language(constants: Constants, anchor: Array, fades: bool = True) -> list[Normal]:
+    """Unless told otherwise, it grows vague for sweeps that are smaller than the public ones."""
     ratio = constants.reducible_ratio * np.exp(-constants.fade * (anchor.sum() - np.log(1e18)))
     mean = np.log([ratio, 1, constants.exponent, 1, constants.coupling])
-    return _like(mean, np.zeros((5, 5)), constants)
+    most, least = np.log(constants.language_fades_between)
+    doubt = np.clip((most - anchor.sum()) / (most - least), 0, 1)
+    return _like(mean, np.zeros((5, 5)), constants, doubt if fades else 0)
 
 
 def earlier(constants: Constants, own_anchor: Array, draws: Array, anchor: Array) -> list[Normal]:
@@ -56,14 +59,18 @@ def for_one_variable(priors: Priors, anchor: Array) -> list[Normal]:
     ]
 
 
-def _like(mean: Array, covariance: Array, constants: Constants) -> list[Normal]:
-    """A sweep strays from `mean` as public sweeps do from theirs, or further, or is unrelated."""
+def _like(mean: Array, covariance: Array, constants: Constants, doubt: float = 0) -> list[Normal]:
+    """A sweep strays from `mean` as public sweeps do from theirs, or further, or is unrelated.
+
+    With a `doubt` of 1, it strays as far as an unrelated sweep would.
+    """
     names = ("ratio", "balance", "exponent", "exponent_ratio", "coupling")
     spreads = np.array([getattr(constants, f"{name}_spread") for name in names])
     near, far = (
         np.r_[spreads, constants.stretch],
         [*constants.unrelated_spreads, constants.unrelated_stretch],
     )
+    near = near ** (1 - doubt) * np.power(far, doubt)
     return [
         Normal(mean, covariance + np.diag(widths[:-1] ** 2), chance, exact, widths[-1])
         for widths, chance, exact in zip(
