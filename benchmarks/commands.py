@@ -97,6 +97,7 @@ def write_sweep(sizes: int, budgets: int, seeds: int) -> None:
     Path("web").mkdir()
     with Path("web/train.bin").open("wb") as file:
         file.truncate(200 * 10**9)  # Sparse, so it takes no room.
+    np.random.default_rng(0).integers(50_257, size=2**21, dtype="u2").tofile("web/val.bin")
     held_out = {"params": "1B", "tokens": "30B", "held_out": True, "forecast": {"loss": 2.4}}
     list(finished_runs("sweep", data="web", runs=[held_out]))
     grid = {
