@@ -14,7 +14,8 @@ from scaling.advise.sources import predict
 from scaling.data.prepare import prepare_data
 from scaling.launch.planning.estimate import plan
 from scaling.launch.progress import wait
-from scaling.launch.submission import Submission, require_training, submit
+from scaling.launch.requirements import require_training
+from scaling.launch.submission import Submission, submit
 from scaling.spec.record import digest
 from scaling.sweep.store.folder import SweepFolder
 from scaling_base.errors import UserError

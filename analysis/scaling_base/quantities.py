@@ -32,3 +32,7 @@ def format_quantity(value: float) -> str:
         if unit <= abs(rounded) < 1e15:
             return f"{rounded / unit:.3g}{suffix}"
     return f"{rounded:.3g}".replace("e+", "e")
+
+
+def largest_divisor(number: int, at_most: int) -> int:
+    return next(each for each in range(min(number, at_most), 0, -1) if number % each == 0)

@@ -86,7 +86,7 @@ def _trunk_line(rows: list[dict[str, Any]]) -> dict[str, object]:
 
 
 def _totals(estimate: "Estimate") -> str:
-    from scaling.sweep.design import share_in_blocks
+    from scaling.sweep.design import SHARES_IN_BLOCKS, share_in_blocks
 
     totals = estimate.totals()
     saving = totals["flops_unbranched"] / totals["flops"]
@@ -114,7 +114,9 @@ def _totals(estimate: "Estimate") -> str:
         totals["before_data"] and "The data does not exist yet, so this rests on expected_data.",
         *estimate.warnings,
     ]
-    if embedded := {run.row.params for run in estimate.plan.runs if share_in_blocks(run) < 0.5}:
+    if embedded := {
+        run.row.params for run in estimate.plan.runs if share_in_blocks(run) < SHARES_IN_BLOCKS[0]
+    }:
         lines.append(
             f"Up to {format_quantity(max(embedded))} parameters, the models are mostly embedding,"
             " which can bend a law; a smaller vocabulary or larger models would avoid it."

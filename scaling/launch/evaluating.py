@@ -9,7 +9,8 @@ from scaling.data.vetting import vet_data
 from scaling.evaluation.further import further_validation
 from scaling.launch import progress
 from scaling.launch.planning.estimate import Estimate, place_trunk, site_of
-from scaling.launch.submission import Submission, Submitter, fetch_benchmarks, require_packages
+from scaling.launch.requirements import fetch_benchmarks, require_packages
+from scaling.launch.submission import Submission, Submitter
 from scaling.spec.data import DataSpec
 from scaling.spec.evaluation import Evaluation, FurtherValidation, TaskSettings, joined
 from scaling.sweep.file import SweepFile

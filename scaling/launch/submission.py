@@ -4,7 +4,6 @@ import platform
 import re
 import secrets
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,15 +16,15 @@ from scaling.launch.freeze import code_name, freeze_code, freeze_trainer, proven
 from scaling.launch.job_submission import JobSubmission
 from scaling.launch.planning.estimate import THREADED_ABOVE_PARAMS, Estimate, plan
 from scaling.launch.planning.placed_trunk import PlacedTrunk
+from scaling.launch.requirements import fetch_benchmarks, require_packages
 from scaling.launch.usage import spent_gpu_hours
-from scaling.spec.evaluation import Benchmark
 from scaling.spec.record import digest
 from scaling.sweep.design import design_fingerprint
 from scaling.sweep.plan import Trunk, steps_to_train
 from scaling.sweep.store.folder import StoredRun, SweepFolder, write_record
 from scaling.sweep.store.queue import Pool, Queue, Site, Task, WorkerOptions
 from scaling.sweep.store.records import Description, PlannedRun, Progress, Provenance
-from scaling_base.errors import UserError, require
+from scaling_base.errors import UserError
 from scaling_base.files import replacing
 
 PILOT_TRUNKS = 6
@@ -370,34 +369,3 @@ def _can_be_scored(run: StoredRun) -> bool:
             "restore the file, ask for no new score, or delete the run's folder to retrain it"
         )
     return True
-
-
-def require_training() -> None:
-    require("train", "submitit", "tokenizers", "torch", "deepspeed")
-
-
-def require_packages(estimate: Estimate) -> None:
-    sweep, profile = estimate.plan.sweep, estimate.profile
-    if not (profile and (profile.in_container or profile.python)):
-        if not sweep.command:
-            require_training()
-        if sweep.wandb:
-            require("wandb", "wandb")
-    require("slurm", "submitit")
-
-
-def fetch_benchmarks(folder: SweepFolder, runs: Sequence[PlannedRun]) -> None:
-    """A task that does not load is refused now, and the nodes find its data in the cache."""
-    wanted = {
-        each
-        for run in runs
-        for each in run.evaluations
-        if isinstance(each, Benchmark)
-        and each.measure in folder.run(run.name).missing_measures(run)
-    }
-    if wanted:
-        require("eval", "lm_eval")
-        from scaling.evaluation.harness import load_benchmark
-
-        for benchmark in wanted:
-            load_benchmark(benchmark)

@@ -181,8 +181,9 @@ def _chosen(
     held = []
     for entry in resolver.earlier.designed_in_format_1(ratio):
         with suppress(UserError):
-            if all(resolver.earlier.is_of_format_1(run.name) for run in option(entry).runs):
-                held.append(option(entry))
+            stored = option(entry)
+            if all(resolver.earlier.is_of_format_1(run.name) for run in stored.runs):
+                held.append(stored)
     if held and _cost(held) >= 0.6 * _cost(taken):
         taken = held
     if not taken:

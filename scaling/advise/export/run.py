@@ -13,6 +13,7 @@ from scaling.spec.model import NORM_EPSILON, ROTARY_BASE, ModelSpec
 from scaling.spec.schedule import COSINE_FLOOR
 from scaling.spec.training import ADAM_EPSILON, TrainSpec
 from scaling_base.errors import UserError
+from scaling_base.quantities import largest_divisor
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,9 @@ class Run:
         self.zero_stage = placement.zero_stage if placement else 0
         self.recompute = bool(placement and placement.activation_checkpointing)
         # Unlike ours, other trainers need every GPU and micro-batch to have the same share.
-        self.gpus = _largest_divisor(self.sequences, self.planned_gpus)
+        self.gpus = largest_divisor(self.sequences, self.planned_gpus)
         share = self.sequences // self.gpus
-        self.micro_batch = _largest_divisor(share, placement.micro_batch if placement else 1)
+        self.micro_batch = largest_divisor(share, placement.micro_batch if placement else 1)
         self.accumulation = share // self.micro_batch
 
     def require(self, **allowed: list[Any]) -> None:
@@ -66,10 +67,6 @@ class Run:
             label_smoothing=[0],
             **allowed,
         )
-
-
-def _largest_divisor(number: int, at_most: int) -> int:
-    return next(each for each in range(min(number, at_most), 0, -1) if number % each == 0)
 
 
 def as_json(content: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from scaling.spec.cost.hardware import ASSUMED_GPU, Gpu, Hardware, find_gpu, mat
 from scaling.spec.cost.placement import Placement, ResourceSettings
 from scaling.spec.cost.speed import LARGE_MODEL_MFU, RECOMPUTATION, assumed_mfu
 from scaling_base.errors import UserError
-from scaling_base.quantities import format_quantity
+from scaling_base.quantities import format_quantity, largest_divisor
 
 DAY = 86_400
 GPUS_PER_NODE = 8
@@ -144,8 +144,8 @@ class Machine:
 
 def _unusual_nodes(gpus: int) -> int | None:
     """The fewest nodes that share the GPUs equally, if that is more than `plan` would take."""
-    each = max(count for count in range(1, GPUS_PER_NODE + 1) if gpus % count == 0)
-    return gpus // each if gpus // each > math.ceil(gpus / GPUS_PER_NODE) else None
+    nodes = gpus // largest_divisor(gpus, GPUS_PER_NODE)
+    return nodes if nodes > math.ceil(gpus / GPUS_PER_NODE) else None
 
 
 def measured_speeds(runs: pd.DataFrame) -> pd.Series:

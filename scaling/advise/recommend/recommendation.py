@@ -10,7 +10,7 @@ from typing import Any
 from scaling.advise.export import Exported, export_run
 from scaling.advise.recommend.blueprint import Blueprint
 from scaling.advise.recommend.building import BuiltRun
-from scaling.advise.recommend.machine import Quote
+from scaling.advise.recommend.machine import DAY, Quote
 from scaling.advise.recommend.run_file import write_run_file
 from scaling.advise.request import Request
 from scaling.advise.sweep_files import untrusted
@@ -178,7 +178,7 @@ class Recommendation(Stated):
             yield f"This needs a trainer that splits layers between GPUs: {_too_large(run)}."
         if request.gpus and quote.gpus < request.gpus:
             yield f"The batch can keep only {quote.gpus:,} of the {request.gpus:,} GPUs at work."
-        if request.days and quote.seconds > request.days * 86_400:
+        if request.days and quote.seconds > request.days * DAY:
             yield "No number of GPUs that the batch can keep at work meets the deadline."
         if run.batch_growth > 1.5:
             yield (
